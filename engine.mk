@@ -1,0 +1,44 @@
+# Everything that is built without PostgreSQL's headers: the engine and its devices.
+# Needs CC and OBJ_DIR. NATIVE_CPPFLAGS and NATIVE_LDFLAGS say where OpenBLAS is.
+
+NATIVE_CFLAGS = -std=c17 -D_GNU_SOURCE -Isrc -O3 -g -fPIC -fopenmp -pthread -fno-math-errno \
+	$(WARNINGS) $(SANITIZE) $(NATIVE_CPPFLAGS)
+NATIVE_LIBS = $(NATIVE_LDFLAGS) -lopenblas -ldl -lm
+WARNINGS = -Wall -Wextra -Wshadow -Wmissing-prototypes -Wvla $(WERROR)
+
+native_objects = $(patsubst %.c,$(OBJ_DIR)/%.o,$(1))
+
+# What unit tests link with too.
+ENGINE_LIBRARY = $(OBJ_DIR)/libann-engine.a
+ENGINE_SOURCES = $(filter-out src/engine/server/%, \
+	$(wildcard src/protocol/*.c src/cpu/*.c src/engine/*.c src/engine/*/*.c))
+ENGINE = $(OBJ_DIR)/ann-engine
+
+$(OBJ_DIR)/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(NATIVE_CFLAGS) -MMD -MP -c $< -o $@
+
+$(ENGINE_LIBRARY): $(call native_objects,$(ENGINE_SOURCES))
+	rm -f $@
+	$(AR) rcs $@ $^
+
+$(ENGINE): $(call native_objects,$(wildcard src/engine/server/*.c)) $(ENGINE_LIBRARY)
+	$(CC) $(NATIVE_CFLAGS) $^ $(NATIVE_LIBS) -o $@
+
+NVCC ?= $(shell command -v nvcc)
+CUDA_ARCHS ?= 80 86 90
+CUDA_DIR = build/cuda
+CUDA_LIBRARY = $(CUDA_DIR)/ann-cuda.so
+CUDA_FLAGS = -std=c++17 -Isrc -O3 -lineinfo -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra \
+	$(if $(WERROR),-Werror all-warnings) \
+	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
+
+$(CUDA_DIR)/%.o: cuda/%.cu
+	@mkdir -p $(@D)
+	$(NVCC) $(CUDA_FLAGS) -MMD -MP -c $< -o $@
+
+$(CUDA_LIBRARY): $(patsubst cuda/%.cu,$(CUDA_DIR)/%.o,$(wildcard cuda/*.cu))
+	$(NVCC) $(CUDA_FLAGS) -shared $^ -lcublas -o $@
+
+-include $(shell find $(OBJ_DIR) $(CUDA_DIR) -name '*.d' 2>/dev/null)
