@@ -1,0 +1,66 @@
+/* What the files of the CPU device share. device.h has the contract of each operation. */
+#ifndef ANN_CPU_H
+#define ANN_CPU_H
+
+#include "cpu/kernels.h"
+
+/* Smaller batches of queries stay on the calling thread, since the engine has one for each core. */
+#define ANN_CPU_PARALLEL_QUERIES 32
+
+const AnnKernels *ann_cpu_kernels(const AnnQueue *queue);
+
+/* A loop whose tasks are independent. Each thread has its own scratch, aligned to a cache line. */
+typedef struct AnnLoop {
+    void (*run)(const void *job, size_t task, void *scratch);
+    const void *job;
+    size_t n_tasks;
+    size_t scratch_bytes;
+    bool serial;
+} AnnLoop;
+
+/* Does nothing once the queue has failed. */
+AnnStatus ann_cpu_run(AnnQueue *queue, AnnLoop loop);
+size_t ann_cpu_threads(void);
+
+/* Takes a piece off the front of a task's scratch. */
+static inline void *ann_cpu_take(char **scratch, size_t bytes)
+{
+    void *piece = *scratch;
+
+    *scratch += bytes;
+    return piece;
+}
+
+/* |a - b|^2 and a . b in double, where no square of a float overflows or vanishes. */
+double ann_cpu_distance2(const float *a, const float *b, size_t width);
+double ann_cpu_dot(const float *a, const float *b, size_t width);
+/* A float that is at least the root of a sum from those. */
+float ann_cpu_root_above(double sum);
+
+/* to[i][j] = a[i] . b[j] on the calling thread. No operand has an index. */
+void ann_cpu_multiply(AnnRows to, AnnRows a, size_t n_a, AnnRows b, size_t n_b, size_t width);
+
+void ann_cpu_combine(AnnQueue *queue, AnnRows to, AnnRows a, float a_weight, AnnRows b,
+                     float b_weight, size_t n_rows, uint32_t width);
+void ann_cpu_norms(AnnQueue *queue, float *norms2, AnnRows rows, size_t n_rows, uint32_t width);
+void ann_cpu_products(AnnQueue *queue, AnnRows to, AnnRows a, size_t n_a, AnnRows b, size_t n_b,
+                      uint32_t width);
+void ann_cpu_gram(AnnQueue *queue, float *to, AnnRows rows, size_t n_rows, uint32_t width);
+
+void ann_cpu_assign(AnnQueue *queue, uint32_t *labels, const float *points, const float *centroids,
+                    uint32_t width, const AnnGroup *groups, uint32_t n_groups);
+void ann_cpu_average(AnnQueue *queue, float *centroids, uint32_t *counts, uint32_t *members,
+                     uint32_t n_centroids, const float *points, const uint32_t *labels,
+                     size_t n_points, uint32_t width);
+
+void ann_cpu_flat_pack(AnnQueue *queue, const AnnFlat *flat, uint32_t first_row, const float *rows,
+                       uint32_t n_rows);
+AnnStatus ann_cpu_flat_search(AnnQueue *queue, const AnnFlat *flat, const AnnBatch *batch);
+
+void ann_cpu_pq_encode(AnnQueue *queue, const AnnIvfPq *index, uint32_t first_row,
+                       const float *residuals, const uint32_t *lists, uint32_t n_rows,
+                       const float *rotated_centroids);
+AnnStatus ann_cpu_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnProbe *probe,
+                            const AnnBatch *batch);
+
+#endif

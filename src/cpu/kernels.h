@@ -1,0 +1,54 @@
+/* The inner loops, which are all that differs between SIMD levels. No pointer need be aligned. */
+#ifndef ANN_CPU_KERNELS_H
+#define ANN_CPU_KERNELS_H
+
+#include "device/formulas.h"
+
+/* The widest points that `nearest` takes. */
+#define ANN_CPU_NARROW_WIDTH 16
+
+/* Whole groups of interleaved codes, as in AnnIvfPq. */
+typedef struct AnnCodeGroups {
+    const uint32_t *words;
+    size_t n_groups;
+    uint32_t pq_dim;
+    uint32_t pq_bits;
+} AnnCodeGroups;
+
+typedef struct AnnKernels {
+    const char *name;
+
+    /* Between floats and IEEE binary16, rounding to nearest. count is a multiple of 16. */
+    void (*narrow)(uint16_t *to, const float *from, size_t count);
+    void (*widen)(float *to, const uint16_t *from, size_t count);
+
+    /* to[i] = query . rows[i], and |query - rows[i]|^2, for dense rows. */
+    void (*dots)(float *to, const float *query, const float *rows, size_t n_rows, size_t width);
+    void (*distances)(float *to, const float *query, const float *rows, size_t n_rows,
+                      size_t width);
+    /* Like dots, for a number of codewords that is a multiple of 16. */
+    void (*table)(float *to, const float *query, const float *codewords, size_t n_codewords,
+                  size_t width);
+    /* to[q][i] = queries[q] . rows[i], for dense rows whose width is a multiple of 16. */
+    void (*half_dots)(float *to, const float *queries, size_t n_queries, const uint16_t *rows,
+                      size_t n_rows, size_t width);
+
+    /* labels[i] = the first of the centroids that are nearest to points + i * stride. */
+    void (*nearest)(uint32_t *labels, const float *points, size_t stride, size_t n_points,
+                    const float *centroids, uint32_t n_centroids, size_t width);
+
+    /* sums[r] = the sum over subspaces s of tables[s][code of row r in s] */
+    void (*scan)(float *sums, AnnCodeGroups codes, const float *tables);
+    /* The same for 8-bit codes and tables of halves. NULL where it would be no faster. */
+    void (*scan_halves)(float *sums, AnnCodeGroups codes, const uint16_t *tables);
+    /* Makes its tables, scaled to fit. Returns what a half of 1 stands for. */
+    float (*narrow_scaled)(uint16_t *to, const float *from, size_t count);
+} AnnKernels;
+
+extern const AnnKernels ann_kernels_plain;
+#ifdef __x86_64__
+extern const AnnKernels ann_kernels_avx2;
+extern const AnnKernels ann_kernels_avx512;
+#endif
+
+#endif

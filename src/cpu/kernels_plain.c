@@ -1,0 +1,136 @@
+/* The reference for every other level and device, and what runs on processors other than x86. */
+#include "cpu/kernels.h"
+
+#include <string.h>
+
+#include "protocol/row.h"
+
+static uint16_t half_from_float(float value)
+{
+    uint32_t sign = signbit(value) ? 0x8000 : 0;
+    float magnitude = fabsf(value);
+    uint32_t bits;
+
+    if (magnitude < 0x1p-14F)
+        return (uint16_t)(sign | (uint32_t)rintf(magnitude * 0x1p24F));
+
+    /* Round the 13 dropped bits to even, then move the exponent's bias from 127 to 15. */
+    memcpy(&bits, &magnitude, sizeof(bits));
+    bits += 0xFFF + (bits >> 13 & 1);
+    return (uint16_t)(sign | ((bits >> 13) - (112 << 10)));
+}
+
+static void narrow(uint16_t *to, const float *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = half_from_float(from[i]);
+}
+
+static void widen(float *to, const uint16_t *from, size_t count)
+{
+    ann_row_from_halves(to, from, (uint32_t)count);
+}
+
+static float dot(const float *a, const float *b, size_t width)
+{
+    float sum = 0;
+
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < width; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+static float distance(const float *a, const float *b, size_t width)
+{
+    float sum = 0;
+
+    for (size_t i = 0; i < width; i++)
+        sum += (a[i] - b[i]) * (a[i] - b[i]);
+    return sum;
+}
+
+static void dots(float *to, const float *query, const float *rows, size_t n_rows, size_t width)
+{
+    for (size_t i = 0; i < n_rows; i++)
+        to[i] = dot(query, rows + i * width, width);
+}
+
+static void distances(float *to, const float *query, const float *rows, size_t n_rows, size_t width)
+{
+    for (size_t i = 0; i < n_rows; i++)
+        to[i] = distance(query, rows + i * width, width);
+}
+
+static void half_dots(float *to, const float *queries, size_t n_queries, const uint16_t *rows,
+                      size_t n_rows, size_t width)
+{
+    float piece[256];
+
+    memset(to, 0, n_queries * n_rows * sizeof(float));
+    for (size_t i = 0; i < n_rows; i++) {
+        for (size_t first = 0; first < width; first += 256) {
+            size_t count = ANN_MIN(width - first, 256);
+
+            widen(piece, rows + i * width + first, count);
+            for (size_t q = 0; q < n_queries; q++)
+                to[q * n_rows + i] += dot(queries + q * width + first, piece, count);
+        }
+    }
+}
+
+static void nearest(uint32_t *labels, const float *points, size_t stride, size_t n_points,
+                    const float *centroids, uint32_t n_centroids, size_t width)
+{
+    for (size_t i = 0; i < n_points; i++) {
+        float lowest = INFINITY;
+
+        labels[i] = 0;
+        for (uint32_t c = 0; c < n_centroids; c++) {
+            float score = distance(points + i * stride, centroids + c * width, width);
+
+            if (score < lowest) {
+                lowest = score;
+                labels[i] = c;
+            }
+        }
+    }
+}
+
+/* words points at the row's first word. */
+static uint32_t read_code(const uint32_t *words, size_t subspace, uint32_t pq_bits)
+{
+    size_t bit = subspace * pq_bits;
+    const uint32_t *word = words + bit / 32 * ANN_PQ_GROUP_ROWS;
+    uint32_t code = word[0] >> bit % 32;
+
+    if (bit % 32 + pq_bits > 32)
+        code |= word[ANN_PQ_GROUP_ROWS] << (32 - bit % 32);
+    return code & ((1U << pq_bits) - 1);
+}
+
+static void scan(float *sums, AnnCodeGroups codes, const float *tables)
+{
+    size_t n_words = ann_pq_words(codes.pq_dim, codes.pq_bits);
+
+    for (size_t g = 0; g < codes.n_groups; g++, sums += ANN_PQ_GROUP_ROWS) {
+        const uint32_t *words = codes.words + g * n_words * ANN_PQ_GROUP_ROWS;
+
+        memset(sums, 0, ANN_PQ_GROUP_ROWS * sizeof(float));
+        for (size_t s = 0; s < codes.pq_dim; s++)
+            for (size_t r = 0; r < ANN_PQ_GROUP_ROWS; r++)
+                sums[r] += tables[(s << codes.pq_bits) + read_code(words + r, s, codes.pq_bits)];
+    }
+}
+
+const AnnKernels ann_kernels_plain = {
+    .name = "plain",
+    .narrow = narrow,
+    .widen = widen,
+    .dots = dots,
+    .distances = distances,
+    .table = dots,
+    .half_dots = half_dots,
+    .nearest = nearest,
+    .scan = scan,
+};

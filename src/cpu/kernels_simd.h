@@ -1,0 +1,251 @@
+/*
+ * The kernels for any vector width. A level's file defines TARGET, LANES, QUERY_TILE, the types
+ * Floats and Words and the vec_ functions, and then includes this one.
+ *
+ * INLINE functions take their shape as constant arguments, so that their loops unroll and their
+ * arrays live in registers.
+ */
+#include <string.h>
+
+#define ROW_TILE 4
+#define POINT_VECTORS 4
+#define GROUP_VECTORS (ANN_PQ_GROUP_ROWS / LANES)
+
+INLINE Floats vec_load(const float *from)
+{
+    Floats value;
+
+    memcpy(&value, from, sizeof(value));
+    return value;
+}
+
+INLINE Words vec_load_words(const uint32_t *from)
+{
+    Words value;
+
+    memcpy(&value, from, sizeof(value));
+    return value;
+}
+
+INLINE void vec_store(float *to, Floats value)
+{
+    memcpy(to, &value, sizeof(value));
+}
+
+TARGET static void narrow(uint16_t *to, const float *from, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES)
+        vec_store_halves(to + i, vec_load(from + i));
+}
+
+TARGET static void widen(float *to, const uint16_t *from, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES)
+        vec_store(to + i, vec_load_halves(from + i));
+}
+
+INLINE Floats add_term(Floats sum, Floats a, Floats b, bool subtract)
+{
+    return subtract ? vec_fma(a - b, a - b, sum) : vec_fma(a, b, sum);
+}
+
+INLINE void score_tile(float *to, const float *query, const float *rows, size_t n_rows,
+                       size_t width, bool subtract)
+{
+    Floats sums[ROW_TILE] = {0};
+    size_t i = 0;
+
+    for (; i + LANES <= width; i += LANES)
+        for (size_t r = 0; r < n_rows; r++)
+            sums[r] =
+                add_term(sums[r], vec_load(query + i), vec_load(rows + r * width + i), subtract);
+    if (i < width)
+        for (size_t r = 0; r < n_rows; r++)
+            sums[r] = add_term(sums[r], vec_load_first(query + i, width - i),
+                               vec_load_first(rows + r * width + i, width - i), subtract);
+    for (size_t r = 0; r < n_rows; r++)
+        to[r] = vec_sum(sums[r]);
+}
+
+INLINE void score_rows(float *to, const float *query, const float *rows, size_t n_rows,
+                       size_t width, bool subtract)
+{
+    size_t r = 0;
+
+    for (; r + ROW_TILE <= n_rows; r += ROW_TILE)
+        score_tile(to + r, query, rows + r * width, ROW_TILE, width, subtract);
+    for (; r < n_rows; r++)
+        score_tile(to + r, query, rows + r * width, 1, width, subtract);
+}
+
+TARGET static void dots(float *to, const float *query, const float *rows, size_t n_rows,
+                        size_t width)
+{
+    score_rows(to, query, rows, n_rows, width, false);
+}
+
+TARGET static void distances(float *to, const float *query, const float *rows, size_t n_rows,
+                             size_t width)
+{
+    score_rows(to, query, rows, n_rows, width, true);
+}
+
+/* A vector holds several whole codewords, so adding neighbours repeatedly leaves their sums. */
+INLINE void folded_table(float *to, const float *query, const float *codewords, size_t n_codewords,
+                         size_t width)
+{
+    float repeated[LANES];
+
+    for (size_t i = 0; i < LANES; i++)
+        repeated[i] = query[i % width];
+    for (size_t c = 0; c < n_codewords; c += LANES) {
+        Floats terms[8];
+
+        for (size_t i = 0; i < width; i++)
+            terms[i] = vec_load(repeated) * vec_load(codewords + c * width + i * LANES);
+#pragma GCC unroll 3
+        for (size_t left = width / 2; left > 0; left /= 2)
+            for (size_t i = 0; i < left; i++)
+                terms[i] = vec_add_pairs(terms[2 * i], terms[2 * i + 1]);
+        vec_store(to + c, terms[0]);
+    }
+}
+
+TARGET static void table(float *to, const float *query, const float *codewords, size_t n_codewords,
+                         size_t width)
+{
+    if (width == 1)
+        folded_table(to, query, codewords, n_codewords, 1);
+    else if (width == 2)
+        folded_table(to, query, codewords, n_codewords, 2);
+    else if (width == 4)
+        folded_table(to, query, codewords, n_codewords, 4);
+    else if (width == 8)
+        folded_table(to, query, codewords, n_codewords, 8);
+    else
+        dots(to, query, codewords, n_codewords, width);
+}
+
+INLINE void half_tile(float *to, size_t to_stride, const float *queries, size_t n_queries,
+                      const uint16_t *rows, size_t n_rows, size_t width)
+{
+    Floats sums[ROW_TILE][QUERY_TILE] = {0};
+
+    for (size_t i = 0; i < width; i += LANES) {
+        for (size_t r = 0; r < n_rows; r++) {
+            Floats row = vec_load_halves(rows + r * width + i);
+
+            /* Hardware prefetchers lose track of several short streams. */
+            __builtin_prefetch(rows + (r + ROW_TILE) * width + i);
+            for (size_t q = 0; q < n_queries; q++)
+                sums[r][q] = vec_fma(row, vec_load(queries + q * width + i), sums[r][q]);
+        }
+    }
+#pragma GCC unroll 4
+    for (size_t r = 0; r < n_rows; r++)
+        for (size_t q = 0; q < n_queries; q++)
+            to[q * to_stride + r] = vec_sum(sums[r][q]);
+}
+
+INLINE void half_strip(float *to, size_t to_stride, const float *queries, size_t n_queries,
+                       const uint16_t *rows, size_t n_rows, size_t width)
+{
+    size_t q = 0;
+
+    for (; q + QUERY_TILE <= n_queries; q += QUERY_TILE)
+        half_tile(to + q * to_stride, to_stride, queries + q * width, QUERY_TILE, rows, n_rows,
+                  width);
+    for (; q < n_queries; q++)
+        half_tile(to + q * to_stride, to_stride, queries + q * width, 1, rows, n_rows, width);
+}
+
+TARGET static void half_dots(float *to, const float *queries, size_t n_queries,
+                             const uint16_t *rows, size_t n_rows, size_t width)
+{
+    size_t r = 0;
+
+    for (; r + ROW_TILE <= n_rows; r += ROW_TILE)
+        half_strip(to + r, n_rows, queries, n_queries, rows + r * width, ROW_TILE, width);
+    for (; r < n_rows; r++)
+        half_strip(to + r, n_rows, queries, n_queries, rows + r * width, 1, width);
+}
+
+/* Each lane follows one point, so finding the minimum needs no work across lanes. */
+INLINE void nearest_tile(Words *labels, const float *columns, const float *centroids,
+                         uint32_t n_centroids, size_t width)
+{
+    Floats lowest[POINT_VECTORS];
+
+    for (size_t v = 0; v < POINT_VECTORS; v++)
+        lowest[v] = vec_repeat(INFINITY);
+    for (uint32_t c = 0; c < n_centroids; c++) {
+        Floats scores[POINT_VECTORS] = {0};
+
+        for (size_t i = 0; i < width; i++)
+            for (size_t v = 0; v < POINT_VECTORS; v++)
+                scores[v] = add_term(scores[v], vec_load(columns + (i * POINT_VECTORS + v) * LANES),
+                                     vec_repeat(centroids[c * width + i]), true);
+        for (size_t v = 0; v < POINT_VECTORS; v++)
+            vec_keep_lower(&lowest[v], &labels[v], scores[v], c);
+    }
+}
+
+TARGET static void nearest(uint32_t *labels, const float *points, size_t stride, size_t n_points,
+                           const float *centroids, uint32_t n_centroids, size_t width)
+{
+    const size_t tile = (size_t)POINT_VECTORS * LANES;
+    _Alignas(Floats) float columns[ANN_CPU_NARROW_WIDTH * POINT_VECTORS * LANES];
+
+    for (size_t first = 0; first < n_points; first += tile) {
+        size_t count = ANN_MIN(tile, n_points - first);
+        Words found[POINT_VECTORS] = {0};
+
+        for (size_t i = 0; i < width; i++)
+            for (size_t p = 0; p < tile; p++)
+                columns[i * tile + p] = p < count ? points[(first + p) * stride + i] : 0;
+        if (width == 2)
+            nearest_tile(found, columns, centroids, n_centroids, 2);
+        else if (width == 4)
+            nearest_tile(found, columns, centroids, n_centroids, 4);
+        else
+            nearest_tile(found, columns, centroids, n_centroids, width);
+        memcpy(labels + first, found, count * sizeof(uint32_t));
+    }
+}
+
+INLINE void scan_group(float *to, const uint32_t *words, size_t pq_dim, uint32_t pq_bits,
+                       const float *tables)
+{
+    Floats sums[GROUP_VECTORS] = {0};
+
+    for (size_t s = 0; s < pq_dim; s++) {
+        const uint32_t *word = words + s * pq_bits / 32 * ANN_PQ_GROUP_ROWS;
+        uint32_t shift = s * pq_bits % 32;
+
+        for (size_t v = 0; v < GROUP_VECTORS; v++) {
+            Words codes = vec_load_words(word + v * LANES) >> shift;
+
+            if (shift + pq_bits > 32)
+                codes |= vec_load_words(word + ANN_PQ_GROUP_ROWS + v * LANES) << (32 - shift);
+            sums[v] += vec_look_up(tables + (s << pq_bits), codes & ((1U << pq_bits) - 1), pq_bits);
+        }
+    }
+    for (size_t v = 0; v < GROUP_VECTORS; v++)
+        vec_store(to + v * LANES, sums[v]);
+}
+
+TARGET static void scan(float *sums, AnnCodeGroups codes, const float *tables)
+{
+    size_t n_words = ann_pq_words(codes.pq_dim, codes.pq_bits);
+
+    for (size_t g = 0; g < codes.n_groups; g++, sums += ANN_PQ_GROUP_ROWS) {
+        const uint32_t *words = codes.words + g * n_words * ANN_PQ_GROUP_ROWS;
+
+        if (codes.pq_bits == 4)
+            scan_group(sums, words, codes.pq_dim, 4, tables);
+        else if (codes.pq_bits == 8)
+            scan_group(sums, words, codes.pq_dim, 8, tables);
+        else
+            scan_group(sums, words, codes.pq_dim, codes.pq_bits, tables);
+    }
+}
