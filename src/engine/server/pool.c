@@ -1,0 +1,176 @@
+#include "engine/server/pool.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define MB ((size_t)1 << 20)
+
+/* Automatic limits. The rest is for scratch, and on the host for PostgreSQL. */
+#define GPU_SHARE 0.8
+#define HOST_SHARE 0.4
+
+static AnnPool gpu_pool;
+static AnnPool host_pool;
+
+/* A container's limit, where that is lower than the machine's memory. */
+static size_t host_memory_bytes(const AnnDevice *cpu)
+{
+    FILE *file = fopen("/sys/fs/cgroup/memory.max", "re");
+    char text[32] = "";
+
+    if (file) {
+        if (!fgets(text, sizeof(text), file))
+            text[0] = '\0';
+        (void)fclose(file);
+    }
+
+    size_t limit = strtoull(text, NULL, 10);
+
+    return limit > 0 ? ANN_MIN(limit, cpu->memory_bytes) : cpu->memory_bytes;
+}
+
+/* A pool starts with one queue, so that borrowing may wait but never fails. */
+static bool open_pool(AnnPool *pool, const AnnDevice *device, uint32_t limit_mb,
+                      double automatic_bytes, AnnError *error)
+{
+    if (!(pool->idle_queues[0] = device->queue_open(device, error)))
+        return false;
+    pool->n_idle_queues = pool->n_queues = 1;
+    pool->device = device;
+    pool->limit_bytes = limit_mb ? limit_mb * MB : (size_t)automatic_bytes;
+    pthread_mutex_init(&pool->queue_lock, NULL);
+    pthread_cond_init(&pool->queue_returned, NULL);
+    return true;
+}
+
+static const AnnDevice *open_gpu(const char *library_path, AnnError *error)
+{
+    void *library = dlopen(library_path, RTLD_NOW | RTLD_LOCAL);
+    AnnCudaOpen *open_cuda = library ? (AnnCudaOpen *)dlsym(library, ANN_CUDA_OPEN_SYMBOL) : NULL;
+
+    if (!open_cuda) {
+        ann_fail(error, ANN_NO_DEVICE, "%s", dlerror());
+        return NULL;
+    }
+    return open_cuda(error);
+}
+
+AnnStatus ann_pools_open(const AnnEngineStart *start, AnnError *error)
+{
+    const AnnEngineSettings *settings = &start->settings;
+    const AnnDevice *cpu = ann_cpu_open(ann_cpu_best_simd());
+    AnnError gpu_error = {0};
+
+    if (!open_pool(&host_pool, cpu, settings->host_limit_mb,
+                   HOST_SHARE * (double)host_memory_bytes(cpu), error))
+        return (AnnStatus)error->status;
+    if (settings->device == ANN_DEVICE_CPU || start->gpu_is_broken)
+        return ANN_OK;
+
+    const AnnDevice *gpu = open_gpu(start->cuda_library, &gpu_error);
+
+    if (gpu && open_pool(&gpu_pool, gpu, settings->gpu_limit_mb,
+                         GPU_SHARE * (double)gpu->memory_bytes, &gpu_error))
+        return ANN_OK;
+    if (settings->device == ANN_DEVICE_GPU)
+        return ann_fail(error, ANN_NO_DEVICE, "%s", gpu_error.message);
+    (void)fprintf(stderr, "ann-engine: no GPU, so using the CPU: %s\n", gpu_error.message);
+    return ANN_OK;
+}
+
+AnnPool *ann_pool_primary(void)
+{
+    return gpu_pool.device ? &gpu_pool : &host_pool;
+}
+
+AnnPool *ann_pool_host(void)
+{
+    return &host_pool;
+}
+
+uint32_t ann_core_count(void)
+{
+    cpu_set_t cores;
+
+    return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? (uint32_t)CPU_COUNT(&cores) : 1;
+}
+
+bool ann_pool_try_charge(AnnPool *pool, size_t bytes)
+{
+    size_t used = atomic_load(&pool->used_bytes);
+
+    while (bytes <= pool->limit_bytes - used)
+        if (atomic_compare_exchange_weak(&pool->used_bytes, &used, used + bytes))
+            return true;
+    return false;
+}
+
+void ann_pool_refund(AnnPool *pool, size_t bytes)
+{
+    atomic_fetch_sub(&pool->used_bytes, bytes);
+}
+
+AnnStatus ann_pool_refuse(const AnnPool *pool, size_t bytes, AnnError *error)
+{
+    return ann_fail(error, ANN_NO_MEMORY, "%zu MB more would exceed %s, which allows %zu MB",
+                    ANN_DIV_CEIL(bytes, MB),
+                    pool->device->is_gpu ? "ann.gpu_memory_limit" : "ann.host_memory_limit",
+                    pool->limit_bytes / MB);
+}
+
+AnnQueue *ann_pool_borrow_queue(AnnPool *pool)
+{
+    AnnError ignored = {0};
+    AnnQueue *queue = NULL;
+
+    pthread_mutex_lock(&pool->queue_lock);
+    if (pool->n_idle_queues == 0 && pool->n_queues < ANN_POOL_QUEUES)
+        queue = pool->device->queue_open(pool->device, &ignored);
+    if (queue) {
+        pool->n_queues++;
+    } else {
+        while (pool->n_idle_queues == 0)
+            pthread_cond_wait(&pool->queue_returned, &pool->queue_lock);
+        queue = pool->idle_queues[--pool->n_idle_queues];
+    }
+    pthread_mutex_unlock(&pool->queue_lock);
+    return queue;
+}
+
+AnnStatus ann_pool_return_queue(AnnPool *pool, AnnQueue *queue, AnnError *error)
+{
+    pool->device->finish(queue);
+
+    AnnStatus status = ann_queue_collect(queue, error);
+
+    pthread_mutex_lock(&pool->queue_lock);
+    pool->idle_queues[pool->n_idle_queues++] = queue;
+    pthread_cond_signal(&pool->queue_returned);
+    pthread_mutex_unlock(&pool->queue_lock);
+    return status;
+}
+
+void ann_pool_release(AnnPool *pool, void *block)
+{
+    AnnQueue *queue = ann_pool_borrow_queue(pool);
+    AnnError ignored = {0};
+
+    pool->device->release(queue, block);
+    ann_pool_return_queue(pool, queue, &ignored);
+}
+
+AnnStatus ann_queue_collect(AnnQueue *queue, AnnError *error)
+{
+    if (queue->error.status == ANN_DEVICE_FAULT) {
+        (void)fprintf(stderr, "ann-engine: device fault: %s\n", queue->error.message);
+        _exit(ANN_ENGINE_EXIT_DEVICE_FAULT);
+    }
+    if (queue->error.status != ANN_OK) {
+        ann_fail(error, (AnnStatus)queue->error.status, "%s", queue->error.message);
+        queue->error.status = ANN_OK;
+    }
+    return (AnnStatus)error->status;
+}

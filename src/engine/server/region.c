@@ -1,0 +1,30 @@
+#include "engine/server/region.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+AnnStatus ann_region_create(AnnRegion *region, size_t bytes, AnnError *error)
+{
+    int descriptor = memfd_create("ann", MFD_CLOEXEC);
+    void *data = descriptor >= 0 && ftruncate(descriptor, (off_t)bytes) == 0
+                     ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)
+                     : MAP_FAILED;
+
+    if (data == MAP_FAILED) {
+        ann_fail(error, ANN_NO_MEMORY, "could not make %zu bytes of shared memory: %m", bytes);
+        if (descriptor >= 0)
+            close(descriptor);
+        return (AnnStatus)error->status;
+    }
+    *region = (AnnRegion){data, bytes, descriptor};
+    return ANN_OK;
+}
+
+void ann_region_destroy(AnnRegion *region)
+{
+    if (region->data) {
+        munmap(region->data, region->bytes);
+        close(region->descriptor);
+    }
+    *region = (AnnRegion){0};
+}

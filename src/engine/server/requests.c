@@ -1,0 +1,332 @@
+/* Checks each control request against the connection's state, and hands it on. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/server/connection.h"
+#include "engine/server/search.h"
+
+/* Pinning takes about as long as a few transfers of the same memory save. */
+#define PIN_FROM_BYTES ((size_t)1 << 20)
+#define MAX_BATCH_QUERIES 65536
+#define DESCRIPTION_BYTES 512
+
+static bool check(bool holds, AnnError *error)
+{
+    if (!holds)
+        ann_fail(error, ANN_INVALID, "malformed request");
+    return holds;
+}
+
+static void set_pinned(AnnConnection *connection, bool is_pinned)
+{
+    AnnPool *pool = ann_pool_primary();
+    AnnError ignored = {0};
+
+    if (connection->scratch_is_pinned == is_pinned)
+        return;
+
+    AnnQueue *queue = ann_pool_borrow_queue(pool);
+
+    if (is_pinned)
+        pool->device->pin(queue, connection->scratch.data, connection->scratch.bytes);
+    else
+        pool->device->unpin(queue, connection->scratch.data);
+    ann_pool_return_queue(pool, queue, &ignored);
+    connection->scratch_is_pinned = is_pinned;
+}
+
+static void expect_transfer(AnnConnection *connection, size_t bytes)
+{
+    if (bytes >= PIN_FROM_BYTES)
+        set_pinned(connection, true);
+}
+
+static void drop_scratch(AnnConnection *connection)
+{
+    set_pinned(connection, false);
+    ann_region_destroy(&connection->scratch);
+}
+
+static void search_scratch(AnnConnection *connection, const AnnSearchBatch *batch, AnnError *error)
+{
+    const AnnSearchRequest *request = &batch->request;
+    AnnSearchLayout layout = ann_search_layout(request, batch->n_queries);
+    char *scratch = connection->scratch.data;
+
+    if (!check(layout.end <= connection->scratch.bytes, error))
+        return;
+    for (size_t q = 0; q < batch->n_queries; q++) {
+        batch->queries[q] = (float *)scratch + q * request->dims;
+        batch->results[q] = (AnnSearchResult *)(scratch + layout.results) + q;
+        batch->candidates[q] =
+            (AnnCandidate *)(scratch + layout.candidates) + q * request->capacity;
+    }
+
+    AnnResident *resident = ann_resident_get(&request->index);
+
+    if (!resident) {
+        ann_fail(error, ANN_STALE, "the index is not loaded");
+        return;
+    }
+
+    AnnPool *pool = ann_search_pool(resident);
+    AnnQueue *queue = ann_pool_borrow_queue(pool);
+
+    ann_search(queue, resident, batch, error);
+    ann_pool_return_queue(pool, queue, error);
+    ann_resident_put(resident);
+}
+
+static void search(AnnConnection *connection, const AnnRequest *request, AnnError *error)
+{
+    uint32_t n_queries = request->search.n_queries;
+
+    if (!check(n_queries > 0 && n_queries <= MAX_BATCH_QUERIES, error))
+        return;
+
+    AnnSearchBatch batch = {request->search.request, n_queries, calloc(n_queries, sizeof(void *)),
+                            calloc(n_queries, sizeof(void *)), calloc(n_queries, sizeof(void *))};
+
+    if (batch.queries && batch.results && batch.candidates)
+        search_scratch(connection, &batch, error);
+    else
+        ann_fail(error, ANN_NO_MEMORY, "out of host memory");
+    free(batch.queries);
+    free(batch.results);
+    free(batch.candidates);
+}
+
+static void close_load(AnnConnection *connection)
+{
+    if (connection->load)
+        ann_load_close(connection->load);
+    connection->load = NULL;
+}
+
+static uint64_t load(AnnConnection *connection, const AnnRequest *request, AnnError *error)
+{
+    uint64_t value = 0;
+
+    if (request->kind == ANN_REQUEST_LOAD_BEGIN) {
+        close_load(connection);
+        if (check(connection->scratch.bytes >= sizeof(AnnManifest), error))
+            connection->load = ann_load_begin(connection->scratch.data, error);
+        return connection->load != NULL;
+    }
+    if (!check(connection->load != NULL, error))
+        return 0;
+    if (request->kind == ANN_REQUEST_LOAD_END) {
+        ann_load_commit(connection->load, error);
+    } else if (check(request->load.bytes <= connection->scratch.bytes, error)) {
+        expect_transfer(connection, request->load.bytes);
+        value = ann_load_data(connection->load, request->load.part, (AnnStream)request->load.stream,
+                              connection->scratch.data, request->load.bytes, error);
+    }
+    if (request->kind == ANN_REQUEST_LOAD_END || error->status != ANN_OK)
+        close_load(connection);
+    return value;
+}
+
+static void close_build(AnnConnection *connection)
+{
+    if (connection->build)
+        ann_build_put(connection->build);
+    connection->build = NULL;
+}
+
+static uint64_t begin_build(AnnConnection *connection, const AnnRequest *request, AnnError *error)
+{
+    close_build(connection);
+    connection->build =
+        ann_build_create((AnnPartKind)request->build.kind, (AnnMetric)request->build.metric,
+                         &request->build.options, error);
+    return connection->build ? ann_build_id(connection->build) : 0;
+}
+
+static bool read_rows(const AnnConnection *connection, const AnnRequest *request,
+                      AnnRowBatch *batch)
+{
+    const char *scratch = connection->scratch.data;
+    size_t offset = request->rows.entries_offset;
+    size_t vector_bytes = 0;
+
+    if (offset > connection->scratch.bytes || offset % sizeof(float) != 0 ||
+        request->rows.n_entries > (connection->scratch.bytes - offset) / sizeof(AnnEntry))
+        return false;
+    *batch = (AnnRowBatch){(const AnnEntry *)(scratch + offset), (const float *)scratch,
+                           request->rows.n_entries, request->rows.dims};
+    for (uint32_t i = 0; i < batch->n_entries; i++)
+        vector_bytes += ann_entry_bytes(&batch->entries[i], batch->dims) - sizeof(AnnEntry);
+    return vector_bytes <= offset;
+}
+
+static uint64_t build_rows(AnnConnection *connection, const AnnRequest *request, AnnError *error)
+{
+    AnnRowBatch batch;
+
+    if (!check(connection->scratch.data && !connection->built.segment.data &&
+                   read_rows(connection, request, &batch),
+               error))
+        return 0;
+
+    AnnBuild *build = ann_build_find(request->rows.build_id, error);
+
+    if (!build)
+        return 0;
+    expect_transfer(connection, (size_t)batch.n_entries * batch.dims * sizeof(float));
+    ann_build_add(build, &batch, &connection->hung_up, &connection->built, error);
+    ann_build_put(build);
+    return connection->built.segment.size;
+}
+
+static uint64_t end_build(AnnConnection *connection, AnnError *error)
+{
+    if (check(connection->build && !connection->built.segment.data, error))
+        ann_build_flush(connection->build, &connection->hung_up, &connection->built, error);
+    close_build(connection);
+    return connection->built.segment.size;
+}
+
+static void read_segment(AnnConnection *connection, size_t bytes, AnnError *error)
+{
+    AnnPool *pool = ann_pool_primary();
+    const AnnSegmentBytes *segment = &connection->built.segment;
+
+    if (!check(bytes > 0 && bytes <= connection->scratch.bytes &&
+                   bytes <= segment->size - connection->built_offset,
+               error))
+        return;
+    expect_transfer(connection, bytes);
+
+    AnnQueue *queue = ann_pool_borrow_queue(pool);
+
+    pool->device->download(queue, connection->scratch.data,
+                           (char *)segment->data + connection->built_offset, bytes);
+    ann_pool_return_queue(pool, queue, error);
+    connection->built_offset += bytes;
+    if (connection->built_offset == segment->size) {
+        ann_built_free(&connection->built);
+        connection->built_offset = 0;
+    }
+}
+
+static void report_device(const AnnConnection *connection, AnnError *error)
+{
+    AnnPool *pool = ann_pool_primary();
+    AnnDeviceStatus *status = connection->scratch.data;
+
+    if (!check(connection->scratch.bytes >= sizeof(*status), error))
+        return;
+    *status = (AnnDeviceStatus){.used_bytes = atomic_load(&pool->used_bytes),
+                                .limit_bytes = pool->limit_bytes,
+                                .is_gpu = pool->device->is_gpu,
+                                .gpu_is_broken = connection->start->gpu_is_broken,
+                                .engine_pid = (uint32_t)getpid(),
+                                .restarts = connection->start->restarts};
+    (void)snprintf(status->name, sizeof(status->name), "%s", pool->device->name);
+}
+
+static void describe(const AnnResident *resident, AnnIndexStatus *status, char *text)
+{
+    const char *start = text;
+
+    status->is_resident = resident->version > 0;
+    status->on_gpu = status->is_resident && resident->pool->device->is_gpu;
+    status->searches = atomic_load(&resident->n_searches);
+    *text++ = '[';
+    for (uint32_t i = 0; i < resident->n_parts; i++) {
+        if (!resident->parts[i].part)
+            continue;
+        status->bytes += ann_part_device_bytes(resident->parts[i].part);
+        if (text > start + 1)
+            *text++ = ',';
+        ann_part_describe(resident->parts[i].part, text, DESCRIPTION_BYTES - 4);
+        text += strlen(text);
+    }
+    memcpy(text, "]", 2);
+}
+
+static void report_index(const AnnConnection *connection, const AnnIndexKey *key, AnnError *error)
+{
+    AnnIndexStatus *status = connection->scratch.data;
+
+    if (!check(connection->scratch.bytes >=
+                   sizeof(*status) + (size_t)ANN_MAX_PARTS * DESCRIPTION_BYTES,
+               error))
+        return;
+    *status = (AnnIndexStatus){0};
+
+    AnnResident *resident = ann_resident_get(key);
+
+    if (!resident)
+        return;
+    pthread_rwlock_rdlock(&resident->lock);
+    describe(resident, status, (char *)(status + 1));
+    pthread_rwlock_unlock(&resident->lock);
+    ann_resident_put(resident);
+}
+
+static uint64_t evict(AnnConnection *connection, const AnnIndexKey *key)
+{
+    AnnResident *resident = ann_resident_get(key);
+
+    close_load(connection);
+    if (!resident)
+        return false;
+    pthread_mutex_lock(&resident->load_lock);
+
+    bool was_resident = resident->version > 0;
+
+    ann_resident_unload(resident);
+    pthread_mutex_unlock(&resident->load_lock);
+    ann_resident_put(resident);
+    return was_resident;
+}
+
+uint64_t ann_request_serve(AnnConnection *connection, const AnnRequest *request, AnnError *error)
+{
+    switch (request->kind) {
+    case ANN_REQUEST_SCRATCH:
+        drop_scratch(connection);
+        if (request->bytes > 0)
+            ann_region_create(&connection->scratch, request->bytes, error);
+        return 0;
+    case ANN_REQUEST_SEARCH:
+        search(connection, request, error);
+        return 0;
+    case ANN_REQUEST_LOAD_BEGIN:
+    case ANN_REQUEST_LOAD_DATA:
+    case ANN_REQUEST_LOAD_END:
+        return load(connection, request, error);
+    case ANN_REQUEST_BUILD_BEGIN:
+        return begin_build(connection, request, error);
+    case ANN_REQUEST_BUILD_ROWS:
+        return build_rows(connection, request, error);
+    case ANN_REQUEST_BUILD_END:
+        return end_build(connection, error);
+    case ANN_REQUEST_SEGMENT_READ:
+        read_segment(connection, request->bytes, error);
+        return 0;
+    case ANN_REQUEST_DEVICE_STATUS:
+        report_device(connection, error);
+        return 0;
+    case ANN_REQUEST_INDEX_STATUS:
+        report_index(connection, &request->index, error);
+        return 0;
+    case ANN_REQUEST_EVICT:
+        return evict(connection, &request->index);
+    default:
+        check(false, error);
+        return 0;
+    }
+}
+
+void ann_request_abandon_all(AnnConnection *connection)
+{
+    close_load(connection);
+    close_build(connection);
+    ann_built_free(&connection->built);
+    drop_scratch(connection);
+}

@@ -1,0 +1,156 @@
+#include "engine/server/search.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "protocol/clock.h"
+
+typedef struct Plan {
+    AnnEffort efforts[ANN_MAX_PARTS];
+    AnnSearchResult result; /* n_candidates is the most that a query can get */
+    uint64_t n_live;
+} Plan;
+
+static bool has_rows(const AnnResidentPart *part)
+{
+    return part->part && ann_part_live_rows(part->part) > 0;
+}
+
+static void make_plan(const AnnResident *resident, const AnnSearchParams *params, Plan *plan)
+{
+    uint64_t shared_window = 0;
+    uint64_t loose_window = 0;
+    uint64_t n_wild = 0;
+
+    plan->result = (AnnSearchResult){.exact = true, .on_gpu = resident->pool->device->is_gpu};
+    plan->n_live = 0;
+    for (uint32_t i = 0; i < resident->n_parts; i++) {
+        if (!has_rows(&resident->parts[i]))
+            continue;
+
+        const AnnPart *part = resident->parts[i].part;
+        const AnnEffort *effort = &plan->efforts[i];
+
+        plan->efforts[i] = ann_part_plan(part, params);
+        plan->result.exact &= effort->exact;
+        plan->result.n_probes += effort->probe.n_probes;
+        plan->n_live += ann_part_live_rows(part);
+        n_wild += ann_part_live_wild_rows(part);
+        /* Bounds from codes lie well below the truth, and would crowd out other parts' rows. */
+        if (effort->probe.exact)
+            loose_window += effort->window;
+        else
+            shared_window = ANN_MAX(shared_window, effort->window);
+    }
+
+    uint64_t window = shared_window + loose_window;
+    /* A few dead or filtered rows should not cost another round. */
+    uint64_t spare = plan->result.exact ? 0 : window / 2;
+
+    plan->result.window = (uint32_t)ANN_MIN(window, UINT32_MAX);
+    plan->result.n_candidates =
+        (uint32_t)ANN_MIN(ANN_MIN(window + spare + n_wild, plan->n_live), UINT32_MAX);
+}
+
+/* Merges from the back, so that it works in place, and keeps the lowest. Returns how many. */
+static uint32_t merge(AnnCandidate *into, uint32_t n_into, const AnnCandidate *from,
+                      uint32_t n_from, uint32_t most)
+{
+    size_t n_merged = (size_t)n_into + n_from;
+
+    for (size_t place = n_merged; n_from > 0;) {
+        bool into_is_last = n_into > 0 && into[n_into - 1].lower > from[n_from - 1].lower;
+        AnnCandidate last = into_is_last ? into[--n_into] : from[--n_from];
+
+        if (--place < most)
+            into[place] = last;
+    }
+    return (uint32_t)ANN_MIN(n_merged, most);
+}
+
+static void search_parts(AnnQueue *queue, const AnnResident *resident, const Plan *plan,
+                         const AnnSearchBatch *batch)
+{
+    uint32_t most = plan->result.n_candidates;
+    AnnCandidate *found = malloc((size_t)batch->n_queries * most * sizeof(AnnCandidate));
+    uint32_t *n_found = malloc(batch->n_queries * sizeof(uint32_t));
+
+    if (!found || !n_found)
+        ann_fail(&queue->error, ANN_NO_MEMORY, "out of host memory");
+    for (uint32_t i = 0; found && n_found && i < resident->n_parts; i++) {
+        if (!has_rows(&resident->parts[i]))
+            continue;
+
+        const AnnPart *part = resident->parts[i].part;
+        uint32_t n_wanted = ANN_MIN(most, ann_part_live_rows(part));
+
+        if (ann_part_search(queue, part, &plan->efforts[i], batch->queries, batch->n_queries,
+                            n_wanted, found, n_found) != ANN_OK)
+            break;
+        for (size_t q = 0; q < batch->n_queries; q++)
+            batch->results[q]->n_candidates =
+                merge(batch->candidates[q], batch->results[q]->n_candidates, found + q * n_wanted,
+                      n_found[q], most);
+    }
+    free(found);
+    free(n_found);
+}
+
+static void search_locked(AnnQueue *queue, const AnnResident *resident, const AnnSearchBatch *batch)
+{
+    const AnnSearchRequest *request = &batch->request;
+    int64_t start_ns = ann_clock_ns();
+    Plan plan;
+
+    make_plan(resident, &request->params, &plan);
+
+    bool fits =
+        plan.result.n_candidates <= request->capacity && resident->pool->device == queue->device;
+
+    for (uint32_t q = 0; q < batch->n_queries; q++) {
+        *batch->results[q] = plan.result;
+        if (fits)
+            batch->results[q]->n_candidates = 0;
+    }
+    if (!fits) {
+        ann_fail(&queue->error, ANN_TOO_LARGE, "the answer needs more room");
+        return;
+    }
+    if (plan.result.n_candidates > 0)
+        search_parts(queue, resident, &plan, batch);
+
+    int64_t elapsed_ns = ann_clock_ns() - start_ns;
+
+    for (uint32_t q = 0; q < batch->n_queries; q++) {
+        batch->results[q]->complete = batch->results[q]->n_candidates == plan.n_live;
+        batch->results[q]->engine_ns = (uint32_t)ANN_MIN(elapsed_ns, UINT32_MAX);
+    }
+}
+
+AnnStatus ann_search(AnnQueue *queue, AnnResident *resident, const AnnSearchBatch *batch,
+                     AnnError *error)
+{
+    const AnnSearchRequest *request = &batch->request;
+
+    pthread_rwlock_rdlock(&resident->lock);
+    if (resident->version == 0 || resident->version < request->version)
+        ann_fail(error, ANN_STALE, "the index is not loaded");
+    else if (request->dims != resident->dims || request->params.k == 0)
+        ann_fail(error, ANN_INVALID, "malformed search");
+    else
+        search_locked(queue, resident, batch);
+    pthread_rwlock_unlock(&resident->lock);
+    if (ann_queue_collect(queue, error) == ANN_OK)
+        atomic_fetch_add_explicit(&resident->n_searches, batch->n_queries, memory_order_relaxed);
+    return (AnnStatus)error->status;
+}
+
+AnnPool *ann_search_pool(AnnResident *resident)
+{
+    pthread_rwlock_rdlock(&resident->lock);
+
+    AnnPool *pool = resident->pool ? resident->pool : ann_pool_host();
+
+    pthread_rwlock_unlock(&resident->lock);
+    return pool;
+}

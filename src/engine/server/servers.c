@@ -1,0 +1,146 @@
+#include "engine/server/servers.h"
+
+#include <string.h>
+
+#include "engine/server/region.h"
+#include "engine/server/search.h"
+#include "protocol/clock.h"
+#include "protocol/slots.h"
+
+#define MAX_SERVERS 64
+
+/* One prepares a batch while the other's runs. More would only make the batches smaller. */
+#define GPU_SERVERS 2
+#define GPU_POLL_NS (2 * ANN_NS_PER_MS)
+#define GPU_BACKEND_SPIN_NS (500 * ANN_NS_PER_US)
+
+typedef struct Server {
+    AnnQueue *queue;
+    _Atomic int64_t busy_since_ns; /* 0 while idle */
+} Server;
+
+static AnnRegion region;
+static Server servers[MAX_SERVERS];
+static atomic_uint n_servers;
+
+static bool can_share_batch(const AnnSearchRequest *a, const AnnSearchRequest *b)
+{
+    AnnSearchRequest other = *b;
+
+    other.version = a->version;
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): equal bits are what is meant */
+    return memcmp(a, &other, sizeof(other)) == 0;
+}
+
+static void answer(AnnQueue *queue, AnnSlot **slots, uint32_t n_slots)
+{
+    const float *queries[ANN_N_SLOTS];
+    AnnSearchResult *results[ANN_N_SLOTS];
+    AnnCandidate *candidates[ANN_N_SLOTS];
+    AnnSearchBatch batch = {slots[0]->request, n_slots, queries, results, candidates};
+    AnnResident *resident = ann_resident_get(&batch.request.index);
+    AnnError error;
+
+    error.status = resident ? ANN_OK : ANN_STALE;
+    batch.request.capacity = ANN_SLOT_CANDIDATES;
+    for (uint32_t i = 0; i < n_slots; i++) {
+        queries[i] = slots[i]->query;
+        results[i] = &slots[i]->result;
+        candidates[i] = slots[i]->candidates;
+        batch.request.version = ANN_MAX(batch.request.version, slots[i]->request.version);
+    }
+    if (resident) {
+        ann_search(queue, resident, &batch, &error);
+        ann_resident_put(resident);
+    }
+    for (uint32_t i = 0; i < n_slots; i++) {
+        slots[i]->status = error.status;
+        ann_slot_finish(slots[i]);
+    }
+}
+
+/* Moves the slots that can run with the first to the front, and counts them. */
+static uint32_t gather_batch(AnnSlot **slots, uint32_t n_slots)
+{
+    uint32_t n_batch = 1;
+
+    for (uint32_t i = 1; i < n_slots; i++) {
+        AnnSlot *slot = slots[i];
+
+        if (can_share_batch(&slots[0]->request, &slot->request)) {
+            slots[i] = slots[n_batch];
+            slots[n_batch++] = slot;
+        }
+    }
+    return n_batch;
+}
+
+static void *serve(void *argument)
+{
+    Server *server = argument;
+    bool is_gpu = server->queue->device->is_gpu;
+    AnnSlot *taken[ANN_N_SLOTS];
+
+    for (;;) {
+        /* A GPU is best fed all that waits; CPU threads split it. Neither waits for more. */
+        uint32_t n_taken = ann_slots_take(region.data, is_gpu ? 1 : n_servers, taken);
+
+        if (n_taken == 0) {
+            ann_slots_await(region.data, is_gpu ? GPU_POLL_NS : 0);
+            continue;
+        }
+        atomic_store_explicit(&server->busy_since_ns, ann_clock_ns(), memory_order_relaxed);
+        for (uint32_t first = 0, n_batch; first < n_taken; first += n_batch) {
+            n_batch = gather_batch(taken + first, n_taken - first);
+            answer(server->queue, taken + first, n_batch);
+        }
+        atomic_store_explicit(&server->busy_since_ns, 0, memory_order_relaxed);
+    }
+    return NULL;
+}
+
+AnnStatus ann_servers_start(AnnError *error)
+{
+    const AnnDevice *device = ann_pool_primary()->device;
+
+    if (ann_region_create(&region, sizeof(AnnSlots), error) != ANN_OK)
+        return (AnnStatus)error->status;
+    ((AnnSlots *)region.data)->backend_spin_ns = device->is_gpu ? GPU_BACKEND_SPIN_NS : 0;
+    n_servers = device->is_gpu ? GPU_SERVERS : ANN_MIN(ann_core_count(), MAX_SERVERS);
+    for (uint32_t i = 0; i < n_servers; i++) {
+        pthread_t thread;
+
+        if (!(servers[i].queue = device->queue_open(device, error)))
+            return (AnnStatus)error->status;
+        if (pthread_create(&thread, NULL, serve, &servers[i]) != 0)
+            return ann_fail(error, ANN_NO_MEMORY, "could not start a thread");
+    }
+    return ANN_OK;
+}
+
+int ann_servers_descriptor(void)
+{
+    return region.descriptor;
+}
+
+void ann_servers_forget(uint32_t connection_id)
+{
+    AnnSlots *slots = region.data;
+
+    for (uint32_t i = 0; i < ANN_N_SLOTS; i++)
+        ann_slot_release(&slots->slots[i], connection_id);
+}
+
+int64_t ann_servers_longest_wait_ns(void)
+{
+    int64_t now_ns = ann_clock_ns();
+    int64_t longest_ns = 0;
+
+    for (uint32_t i = 0; i < n_servers; i++) {
+        int64_t since_ns = atomic_load_explicit(&servers[i].busy_since_ns, memory_order_relaxed);
+
+        if (since_ns > 0)
+            longest_ns = ANN_MAX(longest_ns, now_ns - since_ns);
+    }
+    return longest_ns;
+}
