@@ -1,0 +1,133 @@
+# The goals that use a private server. docs/development.md describes them and their variables.
+
+PG_VERSION ?= 18
+JOBS ?= $(shell nproc)
+# Options for the program behind the goal.
+ARGS ?=
+
+ifeq ($(PG_CONFIG),)
+ifeq ($(filter 16 17 18,$(PG_VERSION)),)
+$(error PG_VERSION must be 16, 17 or 18)
+endif
+ENV_DIR = $(CURDIR)/build/env$(PG_VERSION)
+SERVER_CONFIG = $(ENV_DIR)/bin/pg_config
+PYTHON = $(ENV_DIR)/bin/python
+TOOLS = $(ENV_DIR)/.complete
+OBJ_DIR ?= build/dev$(PG_VERSION)
+else
+SERVER_CONFIG := $(abspath $(shell command -v '$(PG_CONFIG)'))
+ifeq ($(SERVER_CONFIG),)
+$(error PG_CONFIG names $(PG_CONFIG), which is not a program)
+endif
+has_modules = $(shell $(1) -c 'import h5py, matplotlib, numpy, psycopg, pytest' 2>/dev/null && echo $(1))
+ifeq ($(PYTHON),)
+PYTHON := $(or $(call has_modules,$(dir $(SERVER_CONFIG))python3),$(call has_modules,python3))
+endif
+ifeq ($(PYTHON),)
+PYTHON = $(CURDIR)/build/venv/bin/python
+TOOLS = build/venv/.complete
+endif
+# Two installations of one version must not share objects.
+OBJ_DIR ?= build/dev-$(firstword $(shell echo '$(SERVER_CONFIG)' | cksum))
+endif
+
+pg_config = $(shell $(SERVER_CONFIG) --$(1))
+BUILD = $(MAKE) --no-print-directory -s -j$(JOBS) PG_CONFIG=$(SERVER_CONFIG) OBJ_DIR=$(OBJ_DIR)
+RUN = ANN_PG_CONFIG=$(SERVER_CONFIG) ANN_BUILD_DIR=$(abspath $(OBJ_DIR)) \
+	PYTHONPATH=$(CURDIR)/test $(PYTHON) -u -m
+BENCH_CLIENT = $(OBJ_DIR)/bench-client
+
+demo: extension
+	@$(RUN) harness.demo $(ARGS)
+
+test: unit-programs $(BENCH_CLIENT)
+	@$(RUN) harness.suite $(ARGS)
+
+start: extension
+	@$(RUN) harness.server start
+
+psql: extension
+	@$(RUN) harness.server psql $(ARGS)
+
+stop:
+	@if [ -L $(OBJ_DIR)/server ]; then $(RUN) harness.server stop $(ARGS); \
+	else echo "No server is running."; fi
+
+bench: extension $(BENCH_CLIENT)
+	@$(RUN) bench $(ARGS)
+
+bundle: unit-programs $(BENCH_CLIENT)
+	@$(RUN) bundle.pack build/ann-bundle.pyz
+
+# ann goes into a staging folder, which the harness lays over a copy of the installation. That
+# needs no right to write to the installation, and leaves its other clusters alone.
+extension: $(TOOLS)
+	@echo "Building ann for $(call pg_config,version)"
+	@rm -rf $(OBJ_DIR)/stage
+	@+$(BUILD) all install DESTDIR=$(abspath $(OBJ_DIR))/stage
+
+unit-programs: extension
+	@+$(BUILD) unit
+
+$(BENCH_CLIENT): $(wildcard test/bench/client/*.[ch]) $(TOOLS)
+	@mkdir -p $(@D)
+	@PATH="$$PATH:$(call pg_config,bindir)" $(call pg_config,cc) -std=c17 -D_GNU_SOURCE -O2 -pthread \
+		-Wall -Wextra $(WERROR) -isystem $(call pg_config,includedir) $(filter %.c,$^) \
+		-L$(call pg_config,libdir) -Wl,-rpath,$(call pg_config,libdir) -lpq -o $@
+
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) \
+	$(MAMBA_EXE) $(CONDA_EXE))
+
+$(CURDIR)/build/env%/.complete: environment.yml
+	$(if $(CONDA),,$(error Install micromamba, mamba or conda, and a private PostgreSQL is set up \
+		under build/. Or install PostgreSQL 16, 17 or 18 with its server headers, pgvector and \
+		OpenBLAS, and name it with PG_CONFIG=/path/to/pg_config))
+	@echo "Installing PostgreSQL $* and pgvector into build/env$* (once; about 1.5 GB)"
+	@rm -rf $(@D)
+	@mkdir -p build
+	@sed 's/postgresql=[0-9]*/postgresql=$*/' $< > $(@D).yml
+	@CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $(CONDA) env create -q -p $(@D) -f $(@D).yml
+	@touch $@
+
+build/venv/.complete:
+	@echo "Installing Python packages into build/venv (once)"
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install -q h5py matplotlib mypy numpy 'psycopg[binary]' pytest ruff
+	@touch $@
+
+FILES ?= $(shell find src cuda test -type f \( -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' \
+	-o -name '*.py' \) 2>/dev/null | sort)
+LINT_C = $(filter %.c,$(FILES))
+LINT_PYTHON = $(filter %.py,$(FILES))
+LINT_TYPED = $(filter-out test/cluster/%,$(LINT_PYTHON))
+LINT_LAYOUT = $(filter %.c %.h %.cu %.cuh,$(FILES))
+LINT_FLAGS = -std=c17 -D_GNU_SOURCE -Isrc -fopenmp -Wall -Wextra -Wno-unused-parameter \
+	-isystem $(call pg_config,includedir) -isystem $(call pg_config,includedir-server)
+LINTERS = lint-clang-format lint-clang-tidy lint-cppcheck lint-ruff lint-mypy
+
+# Every linter runs, so that one pass shows all findings.
+lint: $(TOOLS)
+	@+$(MAKE) --no-print-directory -sk -f dev.mk $(LINTERS)
+
+lint-clang-format:
+	@$(if $(LINT_LAYOUT),clang-format --dry-run --Werror $(LINT_LAYOUT))
+
+lint-clang-tidy:
+	@$(if $(LINT_C),echo $(LINT_C) | xargs -n1 | xargs -P$(JOBS) -I{} \
+		clang-tidy --quiet {} -- $(LINT_FLAGS) -fno-caret-diagnostics)
+
+lint-cppcheck:
+	@$(if $(LINT_C),cppcheck --quiet -j$(JOBS) --error-exitcode=1 --std=c11 --inline-suppr \
+		--enable=warning$(comma)performance$(comma)portability --library=posix -Isrc \
+		--include=.ci/cppcheck.h -D__x86_64__ -D__GNUC__ $(LINT_C))
+
+lint-ruff:
+	@$(if $(LINT_PYTHON),$(PYTHON) -m ruff check -q $(LINT_PYTHON))
+	@$(if $(LINT_PYTHON),$(PYTHON) -m ruff format -q --check $(LINT_PYTHON))
+
+lint-mypy:
+	@$(if $(LINT_TYPED),$(PYTHON) -m mypy --no-error-summary $(LINT_TYPED))
+
+comma = ,
+
+.PHONY: demo test start psql stop bench bundle lint extension unit-programs $(LINTERS)
