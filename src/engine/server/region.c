@@ -1,11 +1,13 @@
 #include "engine/server/region.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 AnnStatus ann_region_create(AnnRegion *region, size_t bytes, AnnError *error)
 {
-    int descriptor = memfd_create("ann", MFD_CLOEXEC);
+    /* glibc has a wrapper only from 2.27 on. */
+    int descriptor = (int)syscall(SYS_memfd_create, "ann", 0);
     void *data = descriptor >= 0 && ftruncate(descriptor, (off_t)bytes) == 0
                      ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)
                      : MAP_FAILED;

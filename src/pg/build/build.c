@@ -1,0 +1,65 @@
+/* CREATE INDEX. */
+#include "postgres.h"
+
+#include "commands/progress.h"
+#include "utils/memutils.h"
+
+#include "pg/build/table_scan.h"
+#include "pg/handler.h"
+#include "pg/store/parts.h"
+
+/* After so many engines have stopped in mid-build, the rows go to the log, to be trained later. */
+#define MAX_ENGINE_TRIES 4
+
+static bool try_build(Relation table, Relation index, IndexInfo *info, bool uses_engine,
+                      IndexBuildResult *result)
+{
+    MemoryContext context =
+        AllocSetContextCreate(CurrentMemoryContext, "ann build", ALLOCSET_DEFAULT_SIZES);
+    MemoryContext caller = MemoryContextSwitchTo(context);
+
+    ann_meta_create(index, MAIN_FORKNUM);
+
+    AnnFeeder *feeder = uses_engine ? ann_feeder_open(index, 0) : NULL;
+    bool is_whole = ann_table_scan(table, index, info, feeder, result) &&
+                    (!feeder || ann_feeder_finish(feeder, true));
+
+    MemoryContextSwitchTo(caller);
+    MemoryContextDelete(context);
+    return is_whole;
+}
+
+IndexBuildResult *ann_build(Relation table, Relation index, IndexInfo *info)
+{
+    IndexBuildResult *result = palloc0(sizeof(*result));
+    /* pg_upgrade and TRUNCATE build on empty tables, and must not depend on a device. */
+    bool has_rows = RelationGetNumberOfBlocks(table) > 0;
+
+    for (int tries = 0;
+         !try_build(table, index, info, has_rows && tries < MAX_ENGINE_TRIES, result); tries++)
+        ereport(LOG, (errmsg("the ann engine stopped, so the build of index \"%s\" starts again",
+                             RelationGetRelationName(index))));
+    ann_parts_publish(index, NULL, 0);
+    return result;
+}
+
+void ann_build_empty(Relation index)
+{
+    ann_meta_create(index, INIT_FORKNUM);
+}
+
+char *ann_build_phase_name(int64 phase)
+{
+    switch (phase) {
+    case PROGRESS_CREATEIDX_SUBPHASE_INITIALIZE:
+        return "initializing";
+    case ANN_PHASE_SCAN:
+        return "scanning table";
+    case ANN_PHASE_TRAIN:
+        return "training and encoding";
+    case ANN_PHASE_WRITE:
+        return "writing pages";
+    default:
+        return NULL;
+    }
+}

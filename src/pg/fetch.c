@@ -1,0 +1,71 @@
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "utils/snapmgr.h"
+
+#include "pg/fetch.h"
+
+AnnFetcher *ann_fetcher_open(Relation table, Relation index)
+{
+    AnnFetcher *fetcher = palloc0(sizeof(*fetcher));
+
+    fetcher->slot = table_slot_create(table, NULL);
+    fetcher->table_fetch = table_index_fetch_begin(table);
+    fetcher->toast = ann_toast_open();
+    fetcher->attribute = index->rd_index->indkey.values[0];
+    if (fetcher->attribute == 0) {
+        fetcher->expression = ExecInitExpr(linitial(RelationGetIndexExpressions(index)), NULL);
+        fetcher->expression_context = CreateStandaloneExprContext();
+        fetcher->expression_context->ecxt_scantuple = fetcher->slot;
+    }
+    return fetcher;
+}
+
+bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot snapshot)
+{
+    ItemPointerData version = *tid;
+    bool has_more = false;
+    bool found = table_index_fetch_tuple(fetcher->table_fetch, &version, snapshot, fetcher->slot,
+                                         &has_more, NULL);
+
+    /* A failed step overwrites the tuple that the slot points to, so keep a copy of each. */
+    while (has_more) {
+        ExecMaterializeSlot(fetcher->slot);
+        table_index_fetch_tuple(fetcher->table_fetch, &version, snapshot, fetcher->slot, &has_more,
+                                NULL);
+    }
+    return found;
+}
+
+bool ann_fetcher_is_intact(AnnFetcher *fetcher)
+{
+    TupleTableSlot *slot = fetcher->slot;
+
+    slot_getallattrs(slot);
+    for (int i = 0; i < slot->tts_nvalid; i++) {
+        const FormData_pg_attribute *attribute = TupleDescAttr(slot->tts_tupleDescriptor, i);
+
+        if (attribute->attlen == -1 && !attribute->attisdropped && !slot->tts_isnull[i] &&
+            !ann_toast_is_intact(fetcher->toast, slot->tts_values[i]))
+            return false;
+    }
+    return true;
+}
+
+Datum ann_fetcher_value(AnnFetcher *fetcher, bool *is_null)
+{
+    if (fetcher->attribute != 0)
+        return slot_getattr(fetcher->slot, fetcher->attribute, is_null);
+    ResetExprContext(fetcher->expression_context);
+    return ExecEvalExprSwitchContext(fetcher->expression, fetcher->expression_context, is_null);
+}
+
+void ann_fetcher_close(AnnFetcher *fetcher)
+{
+    if (fetcher->expression_context)
+        FreeExprContext(fetcher->expression_context, true);
+    ann_toast_close(fetcher->toast);
+    ExecDropSingleTupleTableSlot(fetcher->slot);
+    table_index_fetch_end(fetcher->table_fetch);
+    pfree(fetcher);
+}

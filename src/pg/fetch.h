@@ -1,0 +1,41 @@
+/* Finds the heap row that an index entry names, and the indexed value in it. */
+#ifndef ANN_FETCH_H
+#define ANN_FETCH_H
+
+#include "access/tableam.h"
+#include "nodes/execnodes.h"
+
+#include "pg/toast.h"
+
+typedef struct AnnFetcher {
+    TupleTableSlot *slot; /* the row last found */
+    IndexFetchTableData *table_fetch;
+    AnnToastReader *toast;
+    AttrNumber attribute; /* 0 for an expression */
+    ExprState *expression;
+    ExprContext *expression_context;
+} AnnFetcher;
+
+AnnFetcher *ann_fetcher_open(Relation table, Relation index);
+/*
+ * Looks along the HOT chain for the last version that the snapshot accepts. Versions from before
+ * the index was built may hold another value.
+ */
+bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot snapshot);
+/* Whether a dead row last found still has its TOASTed values. */
+bool ann_fetcher_is_intact(AnnFetcher *fetcher);
+/* The value in the row last found, perhaps TOASTed. Lasts until the next call. */
+Datum ann_fetcher_value(AnnFetcher *fetcher, bool *is_null);
+void ann_fetcher_close(AnnFetcher *fetcher);
+
+static inline ItemPointerData ann_tid_unpack(AnnTid tid)
+{
+    return (ItemPointerData){{tid.block_high, tid.block_low}, tid.offset};
+}
+
+static inline AnnTid ann_tid_pack(const ItemPointerData *tid)
+{
+    return (AnnTid){tid->ip_blkid.bi_hi, tid->ip_blkid.bi_lo, tid->ip_posid};
+}
+
+#endif

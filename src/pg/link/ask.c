@@ -1,0 +1,169 @@
+#include "postgres.h"
+
+#include <sched.h>
+
+#include "miscadmin.h"
+#include "utils/wait_event.h"
+
+#include "pg/link/ask.h"
+#include "pg/link/upload.h"
+#include "protocol/clock.h"
+
+/* A signal that comes just before the sleep, or the engine's death, is seen this late at most. */
+#define SLEEP_NS (20 * ANN_NS_PER_MS)
+#define MAX_RESTARTS 5
+/* Indexes that keep evicting each other must not hold a query for ever. */
+#define MAX_UPLOADS 20
+#define FIRST_CAPACITY 64
+
+typedef struct Question {
+    AnnSearchRequest request;
+    const float *queries;
+    uint32 n_queries;
+    AnnAnswer *answers;
+} Question;
+
+static void keep_answer(AnnAnswer *answer, const AnnSearchResult *result,
+                        const AnnCandidate *candidates)
+{
+    size_t bytes = result->n_candidates * sizeof(AnnCandidate);
+
+    answer->result = *result;
+    answer->candidates = palloc_extended(bytes, MCXT_ALLOC_HUGE);
+    memcpy(answer->candidates, candidates, bytes);
+}
+
+/* Yielding lets other backends run, and spares the engine a system call to wake this one. */
+static bool await_slot(const AnnLink *link, AnnSlot *slot)
+{
+    int64 spin_until_ns = ann_clock_ns() + link->slots->backend_spin_ns;
+
+    while (!ann_slot_is_done(slot) && ann_clock_ns() < spin_until_ns)
+        sched_yield();
+    while (!ann_slot_is_done(slot)) {
+        pgstat_report_wait_start(ann_link_wait_event());
+        ann_slot_sleep(slot, SLEEP_NS);
+        pgstat_report_wait_end();
+        CHECK_FOR_INTERRUPTS();
+        if (!ann_slot_is_done(slot) && ann_link_has_hung_up(link))
+            return false;
+    }
+    return true;
+}
+
+static AnnStatus use_slot(const AnnLink *link, AnnSlot *slot, Question *question)
+{
+    slot->request = question->request;
+    slot->request.capacity = ANN_SLOT_CANDIDATES;
+    memcpy(slot->query, question->queries, question->request.dims * sizeof(float));
+    ann_slot_submit(link->slots, slot, link->id);
+    if (!await_slot(link, slot))
+        return ANN_GONE;
+    if (slot->status == ANN_OK)
+        keep_answer(question->answers, &slot->result, slot->candidates);
+    else if (slot->status == ANN_TOO_LARGE)
+        question->request.capacity = Max(question->request.capacity, slot->result.n_candidates);
+    return (AnnStatus)slot->status;
+}
+
+static AnnStatus ask_by_slot(const AnnLink *link, Question *question)
+{
+    AnnSlot *slot = ann_slot_claim(link->slots, link->id);
+    volatile AnnStatus status = ANN_TOO_LARGE;
+
+    if (!slot)
+        return status;
+    PG_TRY();
+    {
+        status = use_slot(link, slot, question);
+    }
+    PG_FINALLY();
+    {
+        ann_slot_release(slot, link->id);
+    }
+    PG_END_TRY();
+    return status;
+}
+
+static AnnStatus ask_by_socket(AnnLink *link, Question *question, AnnError *error)
+{
+    AnnSearchLayout layout = ann_search_layout(&question->request, question->n_queries);
+    AnnRequest request = {.kind = ANN_REQUEST_SEARCH,
+                          .search = {question->request, question->n_queries}};
+
+    if (ann_link_reserve(link, layout.end, error) != ANN_OK)
+        return (AnnStatus)error->status;
+    memcpy(link->scratch, question->queries, layout.results);
+
+    const AnnSearchResult *results = (const AnnSearchResult *)(link->scratch + layout.results);
+    const AnnCandidate *candidates = (const AnnCandidate *)(link->scratch + layout.candidates);
+
+    if (ann_link_call(link, &request, NULL, error) == ANN_TOO_LARGE)
+        question->request.capacity = results[0].n_candidates;
+    if (error->status != ANN_OK)
+        return (AnnStatus)error->status;
+    for (size_t q = 0; q < question->n_queries; q++)
+        keep_answer(&question->answers[q], &results[q],
+                    candidates + q * question->request.capacity);
+    if (question->n_queries == 1)
+        ann_link_trim(link);
+    return ANN_OK;
+}
+
+static AnnStatus ask_once(AnnLink *link, Question *question, AnnError *error)
+{
+    if (question->n_queries == 1 && question->request.capacity <= ANN_SLOT_CANDIDATES) {
+        AnnStatus status = ask_by_slot(link, question);
+
+        if (status == ANN_GONE)
+            ann_link_close(link);
+        if (status == ANN_OK || status == ANN_STALE || status == ANN_GONE)
+            return status;
+    }
+    return ask_by_socket(link, question, error);
+}
+
+static void warn_alone(Relation index, const char *reason)
+{
+    ereport(WARNING, (errcode(ERRCODE_INSUFFICIENT_RESOURCES),
+                      errmsg("the ann engine cannot search index \"%s\", so the table is read",
+                             RelationGetRelationName(index)),
+                      errdetail("The reason: %s.", reason)));
+}
+
+bool ann_ask(Relation index, const AnnMetaHeader *header, const AnnSearchParams *params,
+             const float *queries, uint32 n_queries, AnnAnswer *answers)
+{
+    Question question = {
+        {ann_meta_key(index, header), header->version, header->dims, FIRST_CAPACITY, *params},
+        queries,
+        n_queries,
+        answers};
+    int n_restarts = 0;
+    int n_uploads = 0;
+    AnnLink *link;
+
+    while ((link = ann_link_of_session())) {
+        AnnError error;
+
+        error.status = ANN_OK;
+
+        AnnStatus status = ask_once(link, &question, &error);
+
+        if (status == ANN_OK)
+            return true;
+        if (status == ANN_STALE) {
+            error.status = ANN_OK;
+            status = n_uploads++ < MAX_UPLOADS
+                         ? ann_upload_index(link, index, &error)
+                         : ann_fail(&error, ANN_NO_MEMORY, "other indexes keep evicting it");
+        }
+        if (status == ANN_NO_MEMORY || (status == ANN_GONE && n_restarts++ == MAX_RESTARTS)) {
+            warn_alone(index, status == ANN_GONE ? "the engine keeps stopping" : error.message);
+            break;
+        }
+        if (status != ANN_OK && status != ANN_GONE && status != ANN_TOO_LARGE)
+            ann_link_raise(index, &error);
+    }
+    return false;
+}

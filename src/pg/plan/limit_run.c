@@ -1,0 +1,221 @@
+/*
+ * Runs AnnLimit. An approximate scan drops rows that it finds too late, which could leave the query
+ * short. So the node holds back its Limit's rows until it knows, and if need be runs it again with
+ * exact scans.
+ */
+#include "postgres.h"
+
+#include "commands/explain.h"
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#endif
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/tuplestore.h"
+
+#include "pg/handler.h"
+#include "pg/plan/limit.h"
+#include "pg/plan/takeover.h"
+
+typedef struct AnnLimitState {
+    CustomScanState node;
+    List *guides;
+    bool is_repeatable;
+    bool may_approximate;
+    bool is_filled;
+    Tuplestorestate *rows;
+    uint64 n_reruns;
+} AnnLimitState;
+
+static LimitState *limit_of(const AnnLimitState *state)
+{
+    return castNode(LimitState, outerPlanState(state));
+}
+
+static void add_guide(AnnLimitState *state, IndexScanState *scan)
+{
+    /* EXPLAIN without ANALYZE sets up no keys, and does not open the index. */
+    if (scan->iss_NumOrderByKeys == 0 || scan->iss_RelationDesc->rd_indam->ambuild != ann_build)
+        return;
+
+    AnnGuide *guide = palloc0(sizeof(*guide));
+
+    guide->limit = limit_of(state);
+    guide->node = scan;
+    ann_take_over(guide, state->is_repeatable);
+    ann_guide_attach(guide);
+    state->guides = lappend(state->guides, guide);
+}
+
+/* Follows the inputs whose order a node passes on, as limit_plan.c did. */
+static void guide_scans(AnnLimitState *state, PlanState *node)
+{
+    switch (node ? nodeTag(node) : T_Invalid) {
+    case T_IndexScanState:
+        add_guide(state, (IndexScanState *)node);
+        break;
+    case T_SubqueryScanState:
+        guide_scans(state, ((SubqueryScanState *)node)->subplan);
+        break;
+    case T_AppendState:
+        for (int i = 0; i < ((AppendState *)node)->as_nplans; i++)
+            guide_scans(state, ((AppendState *)node)->appendplans[i]);
+        break;
+    case T_MergeAppendState:
+        for (int i = 0; i < ((MergeAppendState *)node)->ms_nplans; i++)
+            guide_scans(state, ((MergeAppendState *)node)->mergeplans[i]);
+        break;
+    case T_ResultState:
+    case T_ProjectSetState:
+    case T_LockRowsState:
+    case T_WindowAggState:
+    case T_UniqueState:
+    case T_IncrementalSortState:
+    case T_NestLoopState:
+        guide_scans(state, outerPlanState(node));
+        break;
+    default:
+        break;
+    }
+}
+
+static void begin(CustomScanState *node, EState *estate, int flags)
+{
+    AnnLimitState *state = (AnnLimitState *)node;
+    const CustomScan *plan = (const CustomScan *)node->ss.ps.plan;
+
+    outerPlanState(node) = ExecInitNode(outerPlan(plan), estate, flags);
+    node->ss.ps.resultopsset = true;
+    node->ss.ps.resultopsfixed = false;
+    state->is_repeatable = list_nth_int(plan->custom_private, ANN_LIMIT_IS_REPEATABLE);
+    /* A tie that an approximate scan misses would change the count. */
+    state->may_approximate =
+        state->is_repeatable && limit_of(state)->limitOption != LIMIT_OPTION_WITH_TIES;
+    guide_scans(state, outerPlanState(limit_of(state)));
+}
+
+/* Returns whether the rows can be trusted to be as many as an exact run would give. */
+static bool run_limit(AnnLimitState *state, bool may_approximate)
+{
+    LimitState *limit = limit_of(state);
+    TupleTableSlot *slot;
+    int64 n_rows = 0;
+    ListCell *cell;
+
+    foreach (cell, state->guides) {
+        AnnGuide *guide = lfirst(cell);
+
+        guide->may_approximate = may_approximate;
+        guide->was_approximate = guide->ran_out_after_dropping = false;
+    }
+    tuplestore_clear(state->rows);
+    for (; (slot = ExecProcNode(&limit->ps)) && !TTS_EMPTY(slot); n_rows++)
+        tuplestore_puttupleslot(state->rows, slot);
+    foreach (cell, state->guides) {
+        const AnnGuide *guide = lfirst(cell);
+
+        if (guide->ran_out_after_dropping || (guide->was_approximate && n_rows < limit->count))
+            return false;
+    }
+    return true;
+}
+
+static TupleTableSlot *next_row(CustomScanState *node)
+{
+    AnnLimitState *state = (AnnLimitState *)node;
+
+    if (!state->may_approximate)
+        return ExecProcNode(outerPlanState(node));
+    if (!state->rows)
+        state->rows = tuplestore_begin_heap(false, false, work_mem);
+    if (!state->is_filled && !run_limit(state, true)) {
+        state->n_reruns++;
+        ExecReScan(outerPlanState(node));
+        run_limit(state, false);
+    }
+    state->is_filled = true;
+    tuplestore_gettupleslot(state->rows, true, false, node->ss.ss_ScanTupleSlot);
+    return node->ss.ss_ScanTupleSlot;
+}
+
+static void restart(CustomScanState *node)
+{
+    ((AnnLimitState *)node)->is_filled = false;
+    ExecClearTuple(node->ss.ss_ScanTupleSlot);
+    if (!outerPlanState(node)->chgParam)
+        ExecReScan(outerPlanState(node));
+}
+
+static void end(CustomScanState *node)
+{
+    AnnLimitState *state = (AnnLimitState *)node;
+
+    if (state->rows)
+        tuplestore_end(state->rows);
+    ExecEndNode(outerPlanState(node));
+}
+
+static AnnScanStats sum_stats(const List *guides)
+{
+    AnnScanStats sum = {0};
+    ListCell *cell;
+
+    foreach (cell, guides) {
+        const AnnScanStats *stats = &((const AnnGuide *)lfirst(cell))->stats;
+
+        sum.n_rounds += stats->n_rounds;
+        sum.n_exact_rounds += stats->n_exact_rounds;
+        sum.n_probes += stats->n_probes;
+        sum.n_candidates += stats->n_candidates;
+        sum.n_refined += stats->n_refined;
+        sum.engine_ns += stats->engine_ns;
+        sum.used_gpu |= stats->used_gpu;
+        sum.used_cpu |= stats->used_cpu;
+        sum.searched_alone |= stats->searched_alone;
+    }
+    return sum;
+}
+
+static void explain(CustomScanState *node, List *ancestors, ExplainState *output)
+{
+    const AnnLimitState *state = (const AnnLimitState *)node;
+    AnnScanStats stats = sum_stats(state->guides);
+    List *devices = NIL;
+
+    if (!output->analyze)
+        return;
+    if (stats.used_gpu)
+        devices = lappend(devices, "gpu");
+    if (stats.used_cpu)
+        devices = lappend(devices, "cpu");
+    if (stats.searched_alone)
+        devices = lappend(devices, "backend");
+    ExplainPropertyList("Device", devices, output);
+    ExplainPropertyUInteger("Rounds", NULL, stats.n_rounds, output);
+    ExplainPropertyUInteger("Exact Rounds", NULL, stats.n_exact_rounds, output);
+    ExplainPropertyUInteger("Lists Probed", NULL, stats.n_probes, output);
+    ExplainPropertyUInteger("Candidates", NULL, stats.n_candidates, output);
+    ExplainPropertyUInteger("Heap Refinements", NULL, stats.n_refined, output);
+    ExplainPropertyUInteger("Exact Reruns", NULL, state->n_reruns, output);
+    if (output->timing)
+        ExplainPropertyFloat("Engine Time", "ms", (double)stats.engine_ns / 1e6, 3, output);
+}
+
+static const CustomExecMethods exec_methods = {.CustomName = ANN_LIMIT_NAME,
+                                               .BeginCustomScan = begin,
+                                               .ExecCustomScan = next_row,
+                                               .EndCustomScan = end,
+                                               .ReScanCustomScan = restart,
+                                               .ExplainCustomScan = explain};
+
+static Node *make_state(CustomScan *plan)
+{
+    AnnLimitState *state = (AnnLimitState *)newNode(sizeof(AnnLimitState), T_CustomScanState);
+
+    state->node.methods = &exec_methods;
+    state->node.slotOps = &TTSOpsMinimalTuple;
+    return (Node *)state;
+}
+
+const CustomScanMethods ann_limit_plan_methods = {ANN_LIMIT_NAME, make_state};

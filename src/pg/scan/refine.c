@@ -1,0 +1,74 @@
+/* Settles candidates against the table, with the SQL operator's own function. */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "utils/float.h"
+
+#include "pg/scan/scan.h"
+
+static bool find(AnnScan *scan, const AnnRow *row)
+{
+    IndexScanDesc descriptor = scan->descriptor;
+    MemoryContext caller = MemoryContextSwitchTo(scan->scan_context);
+
+    if (!scan->fetcher)
+        scan->fetcher = ann_fetcher_open(descriptor->heapRelation, descriptor->indexRelation);
+    MemoryContextSwitchTo(caller);
+    return ann_fetcher_find(scan->fetcher, &row->tid, descriptor->xs_snapshot);
+}
+
+static bool passes_filter(const AnnScan *scan)
+{
+    const AnnGuide *guide = scan->guide;
+
+    if (!guide->filter)
+        return true;
+
+    ExprContext *context = guide->node->ss.ps.ps_ExprContext;
+
+    context->ecxt_scantuple = scan->fetcher->slot;
+    if (ExecQualAndReset(guide->filter, context))
+        return true;
+    InstrCountFiltered1(guide->node, 1);
+    return false;
+}
+
+static void settle(AnnScan *scan, AnnRow *row)
+{
+    const AnnVector *query = scan->search.query;
+    Datum value = query ? ann_fetcher_value(scan->fetcher, &row->is_null) : 0;
+
+    row->is_settled = true;
+    row->is_null = !query || row->is_null;
+    if (row->is_null)
+        return;
+
+    const AnnVector *vector = ann_toast_read(scan->fetcher->toast, value, false);
+
+    row->lower = row->upper = DatumGetFloat8(
+        FunctionCall2(&scan->distance, PointerGetDatum(vector), PointerGetDatum(query)));
+    scan->guide->stats.n_refined++;
+}
+
+bool ann_row_check(AnnScan *scan, AnnRow *row, bool settles)
+{
+    if (!find(scan, row) || !passes_filter(scan))
+        return false;
+    if (settles)
+        settle(scan, row);
+    return true;
+}
+
+bool ann_row_drop_if_late(AnnScan *scan, const AnnRow *row)
+{
+    AnnSearch *search = &scan->search;
+
+    if (!search->is_lossy || row->is_null || float8_ge(row->lower, search->last.upper))
+        return false;
+    if (!search->last.is_settled && find(scan, &search->last))
+        settle(scan, &search->last);
+    if (float8_ge(row->lower, search->last.upper))
+        return false;
+    search->n_dropped++;
+    return true;
+}

@@ -1,0 +1,158 @@
+/* The index scan callbacks. */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/genam.h"
+#include "pgstat.h"
+#include "utils/memutils.h"
+
+#include "pg/build/maintain.h"
+#include "pg/handler.h"
+#include "pg/scan/scan.h"
+
+IndexScanDesc ann_scan_begin(Relation index, int n_keys, int n_order_keys)
+{
+    IndexScanDesc descriptor = RelationGetIndexScan(index, n_keys, n_order_keys);
+    AnnScan *scan = palloc0(sizeof(*scan));
+
+    scan->descriptor = descriptor;
+    scan->column = ann_column(index);
+    scan->guide = &scan->no_guide;
+    scan->scan_context = CurrentMemoryContext;
+    scan->search_context =
+        AllocSetContextCreate(CurrentMemoryContext, "ann search", ALLOCSET_DEFAULT_SIZES);
+    descriptor->opaque = scan;
+    descriptor->xs_orderbyvals = palloc0(n_order_keys * sizeof(Datum));
+    descriptor->xs_orderbynulls = palloc0(n_order_keys * sizeof(bool));
+
+    /* The executor breaks ties by any further distances, for which we only give a lower bound. */
+    descriptor->xs_recheckorderby = n_order_keys > 1;
+    for (int i = 1; i < n_order_keys; i++)
+        descriptor->xs_orderbyvals[i] = Float8GetDatum(-INFINITY);
+    return descriptor;
+}
+
+void ann_scan_restart(IndexScanDesc descriptor, ScanKey keys, int n_keys, ScanKey order_keys,
+                      int n_order_keys)
+{
+    AnnScan *scan = descriptor->opaque;
+
+    if (order_keys && descriptor->numberOfOrderBys > 0) {
+        memmove(descriptor->orderByData, order_keys,
+                descriptor->numberOfOrderBys * sizeof(ScanKeyData));
+        if (ann_guide_of(order_keys))
+            scan->guide = ann_guide_of(order_keys);
+        if (!scan->distance.fn_addr)
+            fmgr_info_copy(&scan->distance, &order_keys->sk_func, scan->scan_context);
+    }
+    scan->needs_distances = scan->guide->wants_distance || descriptor->xs_recheckorderby;
+    ann_leftovers_end(scan);
+    MemoryContextReset(scan->search_context);
+    scan->search = (AnnSearch){0};
+}
+
+/* Returns whether a device can rank rows by it. */
+static bool read_query(AnnScan *scan)
+{
+    const ScanKeyData *key = scan->descriptor->orderByData;
+    AnnSearch *search = &scan->search;
+
+    if (scan->descriptor->numberOfOrderBys == 0 || (key->sk_flags & SK_ISNULL))
+        return false;
+    search->query = (const AnnVector *)PG_DETOAST_DATUM(key->sk_argument);
+    search->prepared_query = palloc((uint16)search->query->dims * sizeof(float));
+    return ann_column_read(&scan->column, search->query, search->prepared_query) == ANN_ROW_RANKED;
+}
+
+static void start_leftovers(AnnScan *scan)
+{
+    ann_leftovers_start(scan);
+    scan->search.stage = ANN_STAGE_LEFTOVERS;
+}
+
+static void start_search(AnnScan *scan)
+{
+    IndexScanDesc descriptor = scan->descriptor;
+
+    pgstat_count_index_scan(descriptor->indexRelation);
+#if PG_VERSION_NUM >= 180000
+    if (descriptor->instrument)
+        descriptor->instrument->nsearches++;
+#endif
+    if (!read_query(scan)) {
+        start_leftovers(scan);
+        return;
+    }
+    if (RelationUsesLocalBuffers(descriptor->indexRelation))
+        ann_maintain_temporary(descriptor->heapRelation, descriptor->indexRelation);
+    ann_rounds_start(scan);
+    ann_ranked_start(scan);
+    scan->search.stage = ANN_STAGE_RANKED;
+}
+
+static bool find_next(AnnScan *scan, AnnRow *row)
+{
+    if (scan->search.stage == ANN_STAGE_START)
+        start_search(scan);
+    if (scan->search.stage == ANN_STAGE_RANKED) {
+        if (ann_ranked_next(scan, row))
+            return true;
+        start_leftovers(scan);
+    }
+    return ann_leftovers_next(scan, row);
+}
+
+static void present(AnnScan *scan, const AnnRow *row)
+{
+    IndexScanDesc descriptor = scan->descriptor;
+
+    descriptor->xs_heaptid = row->tid;
+    descriptor->xs_recheck = false;
+    if (descriptor->numberOfOrderBys > 0) {
+        descriptor->xs_orderbyvals[0] = Float8GetDatum(row->lower);
+        descriptor->xs_orderbynulls[0] = row->is_null;
+    }
+    if (scan->guide->wants_distance) {
+        ExprContext *context = scan->guide->node->ss.ps.ps_ExprContext;
+
+        context->domainValue_datum = descriptor->xs_orderbyvals[0];
+        context->domainValue_isNull = row->is_null;
+    }
+    /* An index-only scan is only ever planned for a query that reads no column. */
+    if (descriptor->xs_want_itup && !descriptor->xs_itup) {
+        descriptor->xs_itupdesc = RelationGetDescr(descriptor->indexRelation);
+        descriptor->xs_itup = index_form_tuple(descriptor->xs_itupdesc, &(Datum){0}, &(bool){true});
+    }
+}
+
+bool ann_scan_next(IndexScanDesc descriptor, ScanDirection direction)
+{
+    AnnScan *scan = descriptor->opaque;
+    AnnSearch *search = &scan->search;
+    MemoryContext caller = MemoryContextSwitchTo(scan->search_context);
+    AnnRow row;
+    bool found = find_next(scan, &row);
+
+    MemoryContextSwitchTo(scan->scan_context);
+    scan->guide->was_approximate |= search->is_lossy;
+    scan->guide->ran_out_after_dropping |= !found && search->n_dropped > 0;
+    if (found) {
+        search->last = row;
+        search->n_returned++;
+        present(scan, &row);
+    }
+    MemoryContextSwitchTo(caller);
+    return found;
+}
+
+void ann_scan_end(IndexScanDesc descriptor)
+{
+    AnnScan *scan = descriptor->opaque;
+
+    ann_leftovers_end(scan);
+    if (scan->fetcher)
+        ann_fetcher_close(scan->fetcher);
+    MemoryContextDelete(scan->search_context);
+    pfree(scan);
+}

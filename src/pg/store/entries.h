@@ -1,0 +1,37 @@
+/* The entries of a part, as its pages have them. */
+#ifndef ANN_ENTRIES_H
+#define ANN_ENTRIES_H
+
+#include "pg/store/meta.h"
+
+/* vector is NULL unless the entry is a ranked one in a log. */
+typedef void AnnEntryVisitor(void *context, uint32 number, const AnnEntry *entry,
+                             const float *vector);
+
+/*
+ * Visits the entries that have no tombstone, in order. Returns false, perhaps after some, if the
+ * part has been removed since meta was read.
+ */
+bool ann_entries_visit(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
+                       void *context);
+/* For a caller whose ShareUpdateExclusiveLock on the table keeps every part in place. */
+void ann_entries_visit_locked(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
+                              void *context);
+
+/* Appends whole entries to the open log. Leaves the metapage as it then was in meta. */
+void ann_entries_append(Relation index, const void *entries, size_t bytes, uint32 n_entries,
+                        AnnMeta *meta);
+/* Writes tombstones for entries that have none. */
+void ann_entries_bury(Relation index, uint64 part_id, const uint32 *numbers, size_t n_numbers);
+
+static inline uint32 ann_entries_dead(const AnnMetaPart *part)
+{
+    return part->summary.bytes[ANN_STREAM_TOMBSTONES] / sizeof(uint32);
+}
+
+static inline uint32 ann_entries_live(const AnnMetaPart *part)
+{
+    return part->summary.n_entries - ann_entries_dead(part);
+}
+
+#endif

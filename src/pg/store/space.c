@@ -1,0 +1,128 @@
+#include "postgres.h"
+
+#include "storage/lmgr.h"
+#include "storage/smgr.h"
+
+#include "pg/store/space.h"
+
+/* A hole is worth an extent if it holds this share of what is wanted. */
+#define HOLE_SHARE 8
+
+typedef struct Hole {
+    BlockNumber start;
+    BlockNumber n_pages;
+} Hole;
+
+BlockNumber ann_space_used_pages(const AnnMeta *meta)
+{
+    BlockNumber n_pages = 1;
+
+    for (uint32 i = 0; i < meta->header.n_extents; i++)
+        n_pages += meta->extents[i].n_pages;
+    return n_pages;
+}
+
+BlockNumber ann_space_end(const AnnMeta *meta)
+{
+    BlockNumber end = ANN_META_BLOCK + 1;
+
+    for (uint32 i = 0; i < meta->header.n_extents; i++)
+        end = Max(end, meta->extents[i].start + meta->extents[i].n_pages);
+    return end;
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+    BlockNumber first = ((const AnnExtent *)a)->start;
+    BlockNumber second = ((const AnnExtent *)b)->start;
+
+    return (first > second) - (first < second);
+}
+
+/* The lowest, so that the file's end tends to be free. The last hole has no end. */
+static Hole find_hole(const AnnMeta *meta, uint64 least_pages)
+{
+    AnnExtent sorted[ANN_MAX_EXTENTS];
+    BlockNumber start = ANN_META_BLOCK + 1;
+
+    memcpy(sorted, meta->extents, meta->header.n_extents * sizeof(AnnExtent));
+    qsort(sorted, meta->header.n_extents, sizeof(AnnExtent), compare_starts);
+    for (uint32 i = 0; i < meta->header.n_extents; i++) {
+        if (sorted[i].start >= start + least_pages)
+            return (Hole){start, sorted[i].start - start};
+        start = Max(start, sorted[i].start + sorted[i].n_pages);
+    }
+    return (Hole){start, MaxBlockNumber - start};
+}
+
+static AnnExtent *last_extent(AnnMeta *meta, int part, AnnStream stream, uint64 *n_pages)
+{
+    AnnExtent *last = NULL;
+
+    *n_pages = 0;
+    for (uint32 i = 0; i < meta->header.n_extents; i++) {
+        if (meta->extents[i].part == part && meta->extents[i].stream == stream) {
+            last = &meta->extents[i];
+            *n_pages += last->n_pages;
+        }
+    }
+    return last;
+}
+
+void ann_space_extend_file(Relation index, BlockNumber n_blocks)
+{
+    if (RelationGetNumberOfBlocks(index) >= n_blocks)
+        return;
+    LockRelationForExtension(index, ExclusiveLock);
+
+    BlockNumber present = RelationGetNumberOfBlocks(index);
+
+    if (present < n_blocks)
+        smgrzeroextend(RelationGetSmgr(index), MAIN_FORKNUM, present,
+                       (int)Min(n_blocks - present, INT_MAX), false);
+    UnlockRelationForExtension(index, ExclusiveLock);
+}
+
+void ann_space_reserve(Relation index, AnnMeta *meta, int part, AnnStream stream, uint64 n_pages,
+                       bool will_grow)
+{
+    uint64 held;
+
+    for (AnnExtent *last = last_extent(meta, part, stream, &held); held < n_pages;
+         last = last_extent(meta, part, stream, &held)) {
+        /* As the list fills, extents must get larger and holes be left alone. */
+        bool is_crowded = meta->header.n_extents > ANN_MAX_EXTENTS / 2;
+        uint64 spare = !will_grow ? 0 : is_crowded ? 4 * held : held / 4;
+        uint64 wanted = Max(n_pages - held, spare);
+        Hole hole = find_hole(meta, is_crowded ? wanted : ANN_DIV_CEIL(wanted, HOLE_SHARE));
+        bool is_adjacent = last && last->start + last->n_pages == hole.start;
+
+        if (hole.n_pages == 0 || (!is_adjacent && meta->header.n_extents == ANN_MAX_EXTENTS))
+            ereport(ERROR,
+                    (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+                     errmsg("index \"%s\" cannot grow further", RelationGetRelationName(index)),
+                     errhint("Call ann_maintain() on it, or REINDEX it.")));
+        hole.n_pages = Min(hole.n_pages, wanted);
+        ann_space_extend_file(index, hole.start + hole.n_pages);
+        if (is_adjacent)
+            last->n_pages += hole.n_pages;
+        else
+            meta->extents[meta->header.n_extents++] =
+                (AnnExtent){hole.start, hole.n_pages, part, stream};
+    }
+}
+
+BlockNumber ann_space_locate(Relation index, const AnnMeta *meta, int part, AnnStream stream,
+                             uint64 page)
+{
+    for (uint32 i = 0; i < meta->header.n_extents; i++) {
+        const AnnExtent *extent = &meta->extents[i];
+
+        if (extent->part != part || extent->stream != stream)
+            continue;
+        if (page < extent->n_pages)
+            return extent->start + page;
+        page -= extent->n_pages;
+    }
+    ann_report_damage(index, "A part is longer than its pages.");
+}

@@ -1,0 +1,34 @@
+/* A stream is a run of bytes laid over pages. Each page says whose it is and where it belongs. */
+#ifndef ANN_STREAM_H
+#define ANN_STREAM_H
+
+#include "pg/store/meta.h"
+
+typedef struct AnnPageOwner {
+    uint64 part_id;
+    uint32 position; /* in the stream, in pages */
+    uint16 stream;
+    uint16 page_id; /* tells page inspection tools that this is ann's */
+} AnnPageOwner;
+
+#define ANN_PAGE_PAYLOAD (BLCKSZ - MAXALIGN(SizeOfPageHeaderData) - sizeof(AnnPageOwner))
+
+/*
+ * Readers hold no lock between pages, and generic WAL raises no recovery conflict. So this returns
+ * false if the part has given up its pages since meta was read, and the caller starts again.
+ */
+bool ann_stream_read(Relation index, const AnnMeta *meta, int part, AnnStream stream, uint64 offset,
+                     void *data, size_t bytes);
+
+/*
+ * Adds to a stream of a published part, and commits the caller's locked metapage with the new
+ * length and version. That comes last, so a crash leaves all of the bytes or none.
+ */
+void ann_stream_append(Relation index, Buffer meta_buffer, AnnMeta *meta, int part,
+                       AnnStream stream, const void *data, size_t bytes);
+
+/* Fills reserved pages that nobody reads yet. offset is a multiple of ANN_PAGE_PAYLOAD. */
+void ann_stream_fill(Relation index, const AnnMeta *meta, int part, AnnStream stream, uint64 offset,
+                     const void *data, size_t bytes);
+
+#endif
