@@ -38,7 +38,13 @@ $(CUDA_DIR)/%.o: cuda/%.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(CUDA_FLAGS) -MMD -MP -c $< -o $@
 
-$(CUDA_LIBRARY): $(patsubst cuda/%.cu,$(CUDA_DIR)/%.o,$(wildcard cuda/*.cu))
-	$(NVCC) $(CUDA_FLAGS) -shared $^ -lcublas -o $@
+$(CUDA_DIR)/status.o: src/protocol/status.c
+	@mkdir -p $(@D)
+	$(NVCC) -Isrc -O2 -Xcompiler -fPIC -MMD -MP -c $< -o $@
+
+# The CUDA runtime is linked statically, so a host needs only the driver.
+$(CUDA_LIBRARY): $(patsubst cuda/%.cu,$(CUDA_DIR)/%.o,$(wildcard cuda/*.cu)) $(CUDA_DIR)/status.o \
+		cuda/exports.map
+	$(NVCC) $(CUDA_FLAGS) -shared $(filter %.o,$^) -Xlinker --version-script=cuda/exports.map -o $@
 
 -include $(shell find $(OBJ_DIR) $(CUDA_DIR) -name '*.d' 2>/dev/null)

@@ -1,0 +1,294 @@
+/*
+ * Exact search. One pass of tensor-core products keeps only the lowest key of each group of 32
+ * rows. The k best rows lie in the k groups with the lowest minima, which are then scored again.
+ */
+#include <cuda_fp16.h>
+
+#include "batch.cuh"
+#include "device/formulas.h"
+#include "half_tile.cuh"
+
+constexpr uint32_t GROUP_ROWS = 32;
+constexpr uint32_t PACK_THREADS = 256;
+
+/* Scoring this many groups outright is quicker than two more launches to choose among them. */
+constexpr size_t FEW_GROUPS = 256;
+
+/* The first two stream rows at memory bandwidth. The third is bound by the tensor cores. */
+using FewQueriesTile = AnnHalfTile<128, 16, 32, 16, 4>;
+using SomeQueriesTile = AnnHalfTile<128, 64, 32, 64, 3>;
+using ManyQueriesTile = AnnHalfTile<128, 128, 64, 64, 3>;
+using GroupTile = AnnHalfTile<GROUP_ROWS, 16, GROUP_ROWS, 16, 4>;
+
+struct __align__(16) QueryTerms
+{
+    float norm;
+    float scale;
+    float error;
+};
+
+struct FlatSearch {
+    AnnPass pass;
+    AnnFlat flat;
+    uint32_t n_groups;
+    uint32_t n_chosen;       /* the groups scored row by row for each query, perhaps all */
+    uint16_t *query_halves;  /* [n_queries][stride] */
+    QueryTerms *query_terms; /* [n_queries] */
+    uint32_t *minima;        /* [n_queries][n_groups] */
+    uint64_t *chosen;        /* [n_queries][n_chosen], candidates whose ids are groups */
+    uint64_t *candidates;    /* [n_queries][n_chosen][GROUP_ROWS] */
+    uint64_t *overflow;
+};
+
+struct Packed {
+    double norm2;
+    float scale;
+    float error;
+};
+
+/* One block packs one vector. */
+static __device__ Packed pack_vector(uint16_t *halves, const float *vector, uint32_t dims)
+{
+    float peak = 0;
+    double norm2 = 0, error2 = 0;
+
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x; i < dims; i += blockDim.x)
+        peak = fmaxf(peak, fabsf(vector[i]));
+
+    float scale = ann_scale_above(ann_block_peak(peak));
+    float inverse = 1 / scale;
+
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x; i < ann_flat_stride(dims); i += blockDim.x) {
+        float value = i < dims ? vector[i] : 0;
+        __half half = __float2half_rn(value * inverse);
+        double lost = value - (double)__half2float(half) * scale;
+
+        halves[i] = __half_as_ushort(half);
+        norm2 += (double)value * value;
+        error2 += lost * lost;
+    }
+    norm2 = ann_block_sum(norm2);
+    return {norm2, scale, ann_root_above(ann_block_sum(error2))};
+}
+
+static __global__ void pack_rows_kernel(uint16_t *halves, AnnFlatTerms *terms, const float *rows,
+                                        uint32_t dims)
+{
+    size_t row = blockIdx.x;
+    Packed packed = pack_vector(halves + row * ann_flat_stride(dims), rows + row * dims, dims);
+
+    if (threadIdx.x == 0)
+        terms[row] = {(float)packed.norm2, packed.scale, packed.error};
+}
+
+void ann_cuda_flat_pack(AnnQueue *queue, const AnnFlat *flat, uint32_t first_row, const float *rows,
+                        uint32_t n_rows)
+{
+    uint32_t threads = ANN_MIN(ANN_ROUND_UP(ANN_DIV_CEIL(flat->dims, 8), ANN_WARP), PACK_THREADS);
+
+    ann_launch(queue, pack_rows_kernel, {n_rows, threads},
+               flat->halves + (size_t)first_row * ann_flat_stride(flat->dims),
+               flat->terms + first_row, rows, flat->dims);
+}
+
+static __global__ void pack_queries_kernel(FlatSearch search)
+{
+    size_t query = blockIdx.x;
+    uint32_t dims = search.flat.dims;
+    Packed packed = pack_vector(search.query_halves + query * ann_flat_stride(dims),
+                                search.pass.queries + query * dims, dims);
+
+    /* The extra error covers a product that underflows when the query's scale is put back. */
+    if (threadIdx.x == 0)
+        search.query_terms[query] = {(float)sqrt(packed.norm2), packed.scale,
+                                     __fadd_ru(packed.error, ANN_UNDERFLOW)};
+}
+
+static __device__ AnnHit bounds(const FlatSearch &search, QueryTerms query, AnnFlatTerms row,
+                                float product)
+{
+    return ann_flat_bounds(search.pass.score, search.flat.dims, query.norm, query.error,
+                           product * query.scale, row, 0);
+}
+
+static __device__ bool is_live(const FlatSearch &search, uint32_t row)
+{
+    return row < search.flat.n_rows && !ann_row_is_dead(search.pass, row);
+}
+
+template <typename Tile>
+static __device__ Tile multiply(const FlatSearch &search, uint32_t first_row, uint32_t first_query,
+                                uint32_t n_queries)
+{
+    size_t stride = ann_flat_stride(search.flat.dims);
+
+    return ann_half_products<Tile>(
+        {search.flat.halves + first_row * stride, search.flat.n_rows - first_row},
+        {search.query_halves + first_query * stride, n_queries}, stride);
+}
+
+/* Stores the minima of the group that begins with the thread's row number `first`. */
+template <typename Tile>
+static __device__ __forceinline__ void store_minima(const FlatSearch &search, const Tile &tile,
+                                                    uint32_t first_row, uint32_t first_query,
+                                                    uint32_t first)
+{
+    constexpr uint32_t OWN_ROWS = GROUP_ROWS / 8;
+    uint32_t group = (first_row + Tile::row(first)) / GROUP_ROWS;
+    AnnFlatTerms terms[OWN_ROWS];
+    bool live[OWN_ROWS];
+
+    if (group >= search.n_groups)
+        return;
+#pragma unroll
+    for (uint32_t i = 0; i < OWN_ROWS; i++) {
+        uint32_t row = first_row + Tile::row(first + i);
+
+        live[i] = is_live(search, row);
+        terms[i] = search.flat.terms[min(row, search.flat.n_rows - 1)];
+    }
+#pragma unroll
+    for (uint32_t j = 0; j < Tile::WARP_QUERIES / 4; j++) {
+        uint32_t query = first_query + Tile::query(j);
+        QueryTerms query_terms = search.query_terms[min(query, search.pass.n_queries - 1)];
+        float lowest = INFINITY;
+
+#pragma unroll
+        for (uint32_t i = 0; i < OWN_ROWS; i++) {
+            float key = bounds(search, query_terms, terms[i], tile.product(first + i, j)).key;
+
+            lowest = live[i] ? fminf(lowest, key) : lowest;
+        }
+#pragma unroll
+        for (uint32_t distance = 4; distance < ANN_WARP; distance *= 2)
+            lowest = fminf(lowest, __shfl_xor_sync(ANN_ALL_LANES, lowest, distance));
+        if (ann_lane() < 4 && query < search.pass.n_queries)
+            search.minima[(size_t)query * search.n_groups + group] = ann_key(lowest);
+    }
+}
+
+/* Neighbouring blocks share their rows, so that only the first reads them from memory. */
+template <typename Tile>
+static __global__ void __launch_bounds__(Tile::THREADS) group_minima_kernel(FlatSearch search)
+{
+    uint32_t query_tiles = ANN_DIV_CEIL(search.pass.n_queries, Tile::QUERIES);
+    uint32_t first_row = blockIdx.x / query_tiles * Tile::ROWS;
+    uint32_t first_query = blockIdx.x % query_tiles * Tile::QUERIES;
+
+    ann_await_previous_kernel();
+
+    Tile tile = multiply<Tile>(search, first_row, first_query, search.pass.n_queries - first_query);
+
+#pragma unroll
+    for (uint32_t first = 0; first < Tile::WARP_ROWS / 8; first += GROUP_ROWS / 8)
+        store_minima(search, tile, first_row, first_query, first);
+}
+
+/* Every group has a minimum, infinite if all its rows are dead, so exactly n_chosen are picked. */
+static __global__ void __launch_bounds__(ANN_SELECT_THREADS) choose_groups_kernel(FlatSearch search)
+{
+    const uint32_t *minima = search.minima + (size_t)blockIdx.x * search.n_groups;
+    auto groups = [=](uint32_t group) { return ann_candidate(minima[group], group); };
+
+    ann_await_previous_kernel();
+    ann_select_gather(search.chosen + (size_t)blockIdx.x * search.n_chosen, groups, search.n_groups,
+                      ann_select_threshold(groups, search.n_groups, search.n_chosen, 0));
+}
+
+/* One warp scores one group for one query. */
+static __global__ void __launch_bounds__(GroupTile::THREADS) score_groups_kernel(FlatSearch search)
+{
+    __shared__ float products[GROUP_ROWS];
+    uint32_t query = blockIdx.y;
+    size_t place = (size_t)query * search.n_chosen + blockIdx.x;
+
+    ann_await_previous_kernel();
+
+    uint32_t group =
+        search.n_chosen < search.n_groups ? ann_candidate_id(search.chosen[place]) : blockIdx.x;
+    uint32_t row = group * GROUP_ROWS + ann_lane();
+    bool live = is_live(search, row);
+    AnnFlatTerms terms = search.flat.terms[min(row, search.flat.n_rows - 1)];
+    QueryTerms query_terms = search.query_terms[query];
+    GroupTile tile = multiply<GroupTile>(search, group * GROUP_ROWS, query, 1);
+
+#pragma unroll
+    for (uint32_t i = 0; i < GROUP_ROWS / 8; i++)
+        if (GroupTile::query(0) == 0)
+            products[GroupTile::row(i)] = tile.product(i, 0);
+    __syncwarp();
+
+    float key = bounds(search, query_terms, terms, products[ann_lane()]).key;
+
+    search.candidates[place * GROUP_ROWS + ann_lane()] =
+        ann_candidate(live ? ann_key(key) : ANN_NO_KEY, row);
+}
+
+static __global__ void __launch_bounds__(ANN_SELECT_THREADS) flat_hits_kernel(FlatSearch search)
+{
+    uint32_t n = search.n_chosen * GROUP_ROWS;
+    const uint64_t *candidates = search.candidates + (size_t)blockIdx.x * n;
+
+    ann_await_previous_kernel();
+
+    QueryTerms query = search.query_terms[blockIdx.x];
+    auto rows = [=](uint32_t i) { return candidates[i]; };
+    auto slack = [&](uint32_t row) {
+        return bounds(search, query, search.flat.terms[row], 0).slack;
+    };
+
+    ann_write_hits(search.pass, search.overflow, rows, n, slack);
+}
+
+static void lay_out(FlatSearch *search, AnnArena *arena)
+{
+    size_t n = search->pass.n_queries;
+    bool scores_all = n * search->n_groups <= FEW_GROUPS;
+
+    search->n_chosen = scores_all ? search->n_groups : ANN_MIN(search->pass.k, search->n_groups);
+    search->query_halves = ann_arena_take<uint16_t>(arena, n * ann_flat_stride(search->flat.dims));
+    search->query_terms = ann_arena_take<QueryTerms>(arena, n);
+    search->minima = ann_arena_take<uint32_t>(arena, n * search->n_groups);
+    search->chosen = ann_arena_take<uint64_t>(arena, n * search->n_chosen);
+    search->candidates = ann_arena_take<uint64_t>(arena, n * search->n_chosen * GROUP_ROWS);
+    search->overflow = ann_arena_take<uint64_t>(arena, n * ann_select_overflow(search->pass.k));
+}
+
+template <typename Tile> static void launch_minima(AnnQueue *queue, const FlatSearch &search)
+{
+    uint32_t blocks = ANN_DIV_CEIL(search.n_groups, Tile::ROWS / GROUP_ROWS) *
+                      ANN_DIV_CEIL(search.pass.n_queries, Tile::QUERIES);
+
+    ann_launch_early(queue, group_minima_kernel<Tile>, {blocks, Tile::THREADS, Tile::SHARED_BYTES},
+                     search);
+}
+
+static void launch_search(AnnQueue *queue, const FlatSearch &search)
+{
+    uint32_t n = search.pass.n_queries;
+
+    ann_launch(queue, pack_queries_kernel, {n, PACK_THREADS}, search);
+    if (search.n_chosen < search.n_groups) {
+        if (n <= FewQueriesTile::QUERIES)
+            launch_minima<FewQueriesTile>(queue, search);
+        else if (n <= SomeQueriesTile::QUERIES)
+            launch_minima<SomeQueriesTile>(queue, search);
+        else
+            launch_minima<ManyQueriesTile>(queue, search);
+        ann_launch_early(queue, choose_groups_kernel, {n, ANN_SELECT_THREADS}, search);
+    }
+    ann_launch_early(queue, score_groups_kernel,
+                     {{search.n_chosen, n}, GroupTile::THREADS, GroupTile::SHARED_BYTES}, search);
+    ann_launch_early(queue, flat_hits_kernel, {n, ANN_SELECT_THREADS}, search);
+}
+
+AnnStatus ann_cuda_flat_search(AnnQueue *queue, const AnnFlat *flat, const AnnBatch *batch)
+{
+    FlatSearch search = {};
+
+    search.flat = *flat;
+    search.n_groups = ANN_DIV_CEIL((size_t)flat->n_rows, GROUP_ROWS);
+    return ann_run_batch(queue, search, batch, flat->dims, flat->n_rows);
+}

@@ -1,0 +1,172 @@
+/*
+ * A block's tile of fp16 products on the tensor cores, summed in float32. Every shape does the same
+ * arithmetic in the same order, so a product does not depend on the shape that computed it.
+ */
+#ifndef ANN_CUDA_HALF_TILE_CUH
+#define ANN_CUDA_HALF_TILE_CUH
+
+#include "block.cuh"
+#include "device/device.h"
+
+/* A stage holds one 128-byte line of each row and query, as eight chunks of eight halves. */
+constexpr uint32_t ANN_LINE_CHUNKS = 8;
+constexpr uint32_t ANN_CHUNK_HALVES = 8;
+constexpr uint32_t ANN_LINE_HALVES = ANN_LINE_CHUNKS * ANN_CHUNK_HALVES;
+
+template <uint32_t ROWS_, uint32_t QUERIES_, uint32_t WARP_ROWS_, uint32_t WARP_QUERIES_,
+          uint32_t STAGES_>
+struct AnnHalfTile {
+    static constexpr uint32_t ROWS = ROWS_;
+    static constexpr uint32_t QUERIES = QUERIES_;
+    static constexpr uint32_t WARP_ROWS = WARP_ROWS_;
+    static constexpr uint32_t WARP_QUERIES = WARP_QUERIES_;
+    static constexpr uint32_t STAGES = STAGES_;
+    static constexpr uint32_t THREADS = ROWS / WARP_ROWS * (QUERIES / WARP_QUERIES) * ANN_WARP;
+    static constexpr uint32_t STAGE_CHUNKS = (ROWS + QUERIES) * ANN_LINE_CHUNKS;
+    static constexpr uint32_t SHARED_BYTES = STAGES * STAGE_CHUNKS * sizeof(uint4);
+
+    float sums[WARP_ROWS / 16][WARP_QUERIES / 8][4];
+
+    static __device__ uint32_t warp_row()
+    {
+        return ann_warp() % (ROWS / WARP_ROWS) * WARP_ROWS;
+    }
+
+    static __device__ uint32_t warp_query()
+    {
+        return ann_warp() / (ROWS / WARP_ROWS) * WARP_QUERIES;
+    }
+
+    /* A thread has the products of WARP_ROWS / 8 rows with WARP_QUERIES / 4 queries. */
+    static __device__ uint32_t row(uint32_t i)
+    {
+        return warp_row() + i * 8 + ann_lane() / 4;
+    }
+
+    static __device__ uint32_t query(uint32_t j)
+    {
+        return warp_query() + j / 2 * 8 + ann_lane() % 4 * 2 + j % 2;
+    }
+
+    __device__ float product(uint32_t i, uint32_t j) const
+    {
+        return sums[i / 2][j / 2][i % 2 * 2 + j % 2];
+    }
+};
+
+/* Vectors from the tile's first on. Those from count on are taken as zero. */
+struct AnnHalfVectors {
+    const uint16_t *first;
+    uint32_t count;
+};
+
+/* The XOR puts the same chunk of eight neighbouring lines in eight different banks. */
+static inline __device__ uint32_t ann_chunk_address(const uint4 *lines, uint32_t line,
+                                                    uint32_t chunk)
+{
+    return __cvta_generic_to_shared(lines + line * ANN_LINE_CHUNKS + (chunk ^ line % 8));
+}
+
+template <uint32_t LINES, uint32_t THREADS>
+static inline __device__ void ann_fetch_lines(uint4 *lines, AnnHalfVectors vectors, uint32_t stride,
+                                              uint32_t step)
+{
+    uint32_t chunk = threadIdx.x % ANN_LINE_CHUNKS;
+    uint32_t column = step * ANN_LINE_HALVES + chunk * ANN_CHUNK_HALVES;
+
+#pragma unroll
+    for (uint32_t first = 0; first < LINES; first += THREADS / ANN_LINE_CHUNKS) {
+        uint32_t line = first + threadIdx.x / ANN_LINE_CHUNKS;
+        bool present = line < vectors.count && column < stride;
+
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                     :
+                     : "r"(ann_chunk_address(lines, line, chunk)),
+                       "l"(vectors.first + (present ? line * stride + column : 0)),
+                       "r"(present ? 16 : 0)
+                     : "memory");
+    }
+}
+
+static inline __device__ void ann_load_fragments(uint32_t (&to)[4], uint32_t address)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
+}
+
+static inline __device__ void ann_mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
+                                      uint32_t b1)
+{
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+/* Adds the products over two chunks of a stage. */
+template <typename Tile>
+static inline __device__ void ann_multiply_chunks(Tile *tile, const uint4 *stage, uint32_t chunk)
+{
+    uint32_t lane = ann_lane();
+    uint32_t row_line = Tile::warp_row() + lane % 16;
+    uint32_t query_line = Tile::ROWS + Tile::warp_query() + lane / 16 * 8 + lane % 8;
+    uint32_t rows[Tile::WARP_ROWS / 16][4];
+
+#pragma unroll
+    for (uint32_t m = 0; m < Tile::WARP_ROWS / 16; m++)
+        ann_load_fragments(rows[m], ann_chunk_address(stage, row_line + m * 16, chunk + lane / 16));
+#pragma unroll
+    for (uint32_t n = 0; n < Tile::WARP_QUERIES / 16; n++) {
+        uint32_t queries[4];
+
+        ann_load_fragments(queries,
+                           ann_chunk_address(stage, query_line + n * 16, chunk + lane / 8 % 2));
+#pragma unroll
+        for (uint32_t m = 0; m < Tile::WARP_ROWS / 16; m++) {
+            ann_mma(tile->sums[m][2 * n], rows[m], queries[0], queries[1]);
+            ann_mma(tile->sums[m][2 * n + 1], rows[m], queries[2], queries[3]);
+        }
+    }
+}
+
+/* Needs Tile::SHARED_BYTES of dynamic shared memory. */
+template <typename Tile>
+static inline __device__ Tile ann_half_products(AnnHalfVectors rows, AnnHalfVectors queries,
+                                                uint32_t stride)
+{
+    extern __shared__ __align__(128) uint4 ann_stages[];
+    uint32_t n_steps = ANN_DIV_CEIL(stride, ANN_LINE_HALVES);
+    auto stage = [&](uint32_t step) {
+        return ann_stages + step % Tile::STAGES * Tile::STAGE_CHUNKS;
+    };
+    /* Steps past the end commit an empty group, which keeps the count of pending groups even. */
+    auto fetch = [&](uint32_t step) {
+        if (step < n_steps) {
+            ann_fetch_lines<Tile::ROWS, Tile::THREADS>(stage(step), rows, stride, step);
+            ann_fetch_lines<Tile::QUERIES, Tile::THREADS>(
+                stage(step) + Tile::ROWS * ANN_LINE_CHUNKS, queries, stride, step);
+        }
+        asm volatile("cp.async.commit_group;" ::: "memory");
+    };
+    Tile tile = {};
+
+#pragma unroll
+    for (uint32_t step = 0; step < Tile::STAGES - 1; step++)
+        fetch(step);
+#pragma unroll 1
+    for (uint32_t step = 0; step < n_steps; step++) {
+        asm volatile("cp.async.wait_group %0;" ::"n"(Tile::STAGES - 2) : "memory");
+        __syncthreads();
+        ann_multiply_chunks(&tile, stage(step), 0);
+        /* Issued while the tensor cores are busy with the first chunks. */
+        fetch(step + Tile::STAGES - 1);
+#pragma unroll
+        for (uint32_t chunk = 2; chunk < ANN_LINE_CHUNKS; chunk += 2)
+            ann_multiply_chunks(&tile, stage(step), chunk);
+    }
+    return tile;
+}
+
+#endif

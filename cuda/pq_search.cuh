@@ -1,0 +1,48 @@
+/*
+ * The state of one pass of an IVF-PQ search.
+ *
+ * The unit of scanning is a slot: one group of 32 interleaved rows, as seen from one probed list. A
+ * query's slots are numbered in row order, so comparing slots breaks ties as comparing rows does.
+ */
+#ifndef ANN_CUDA_PQ_SEARCH_CUH
+#define ANN_CUDA_PQ_SEARCH_CUH
+
+#include "batch.cuh"
+
+struct __align__(8) AnnPqSlot
+{
+    uint32_t group;
+    uint32_t list;
+};
+
+struct __align__(16) AnnPqQuery
+{
+    float norm;
+    float table_peak; /* the largest magnitude in its table */
+    uint32_t n_slots;
+};
+
+struct AnnPqSearch {
+    AnnPass pass;
+    AnnIvfPq index;
+    AnnProbe probe; /* with nothing left automatic */
+    uint32_t rot_dim;
+    uint32_t table_entries; /* of a query's own table; zero where each list has a codebook */
+    uint32_t max_slots;
+    AnnPqQuery *states;    /* [n_queries] */
+    float *queries;        /* [n_queries][dims] */
+    float *rotated;        /* [n_queries][rot_dim] */
+    float *list_scores;    /* [n_queries][n_lists] */
+    float *tables;         /* [n_queries][table_entries] */
+    uint32_t *first_slots; /* [n_queries][n_probes + 1] */
+    AnnPqSlot *slots;      /* [n_queries][max_slots] */
+    uint32_t *minima;      /* [n_queries][max_slots] */
+    uint32_t *keys;        /* [n_queries][max_slots][ANN_PQ_GROUP_ROWS] */
+    uint64_t *slot_overflow;
+    uint64_t *row_overflow;
+};
+
+/* Fills keys and minima, from everything above them. */
+void ann_pq_launch_scan(AnnQueue *queue, const AnnPqSearch &search);
+
+#endif
