@@ -1,0 +1,97 @@
+/*
+ * The stored form of a segment. After the start that protocol/segment.h describes come the sections
+ * of AnnLayout, each aligned to 256 bytes and padded with zeros. Those that a kind lacks are empty.
+ */
+#ifndef ANN_FORMAT_H
+#define ANN_FORMAT_H
+
+#include "engine/part.h"
+#include "protocol/segment.h"
+
+#define ANN_CALIBRATED_KS 10
+#define ANN_CALIBRATED_RECALLS 9
+
+/* The rows and columns of AnnCalibration.settings. Changing them changes the format. */
+extern const uint32_t ann_calibrated_ks[ANN_CALIBRATED_KS];
+extern const float ann_calibrated_recalls[ANN_CALIBRATED_RECALLS];
+
+typedef struct AnnSetting {
+    uint32_t n_probes; /* 0 where the recall was not reached */
+    uint32_t window;
+} AnnSetting;
+
+/* What search effort gives what recall. */
+typedef struct AnnCalibration {
+    uint32_t n_ks;      /* how many were measured, from the lowest up */
+    uint32_t lut_dtype; /* AnnDtype; what the measurements used */
+    AnnSetting settings[ANN_CALIBRATED_KS][ANN_CALIBRATED_RECALLS];
+    uint32_t exact_windows[ANN_CALIBRATED_KS];
+} AnnCalibration;
+
+/* The options that a build settled on. AnnIvfPq says what they mean. */
+typedef struct AnnPqShape {
+    uint32_t n_lists;
+    uint32_t pq_dim;
+    uint32_t pq_len;
+    uint32_t pq_bits;
+    uint32_t rot_block;
+    uint32_t codebook_kind; /* AnnCodebookKind */
+    uint32_t rotation;      /* AnnRotation */
+    uint32_t kmeans_n_iters;
+    uint32_t kmeans_n_rows;
+} AnnPqShape;
+
+typedef struct AnnSegmentInfo {
+    float scale; /* of the frame */
+    AnnPqShape shape;
+    AnnCalibration calibration;
+} AnnSegmentInfo;
+
+static_assert(sizeof(AnnPqShape) == 36, "stored layout");
+static_assert(sizeof(AnnCalibration) == 768, "stored layout");
+static_assert(sizeof(AnnSegmentInfo) == 808, "stored layout");
+static_assert(sizeof(AnnFlatTerms) == 12, "stored layout");
+static_assert(sizeof(AnnPqTerms) == 8, "stored layout");
+
+/* Byte offsets. Those up to centre do not depend on the shape. */
+typedef struct AnnLayout {
+    size_t tids;
+    size_t info;
+    size_t centre;
+    size_t centroids;
+    size_t rotation;
+    size_t codebooks;
+    size_t list_starts;
+    size_t list_reach;
+    size_t terms;
+    size_t rows;     /* halves or codes */
+    size_t checksum; /* 64 bits, of all that comes before */
+    size_t size;
+} AnnLayout;
+
+/* A segment on a device, with host copies of what describes it. */
+typedef struct AnnSegment {
+    AnnSegmentHeader header;
+    AnnSegmentInfo info;
+    AnnLayout layout;
+    char *data;
+    uint32_t longest_list; /* known once it has been read */
+} AnnSegment;
+
+/* Allocates zeroed data for the header and shape. */
+AnnStatus ann_segment_allocate(AnnQueue *queue, AnnSegment *segment);
+/* Stores the header, info and checksum, once the other sections are filled. */
+AnnStatus ann_segment_seal(AnnQueue *queue, const AnnSegment *segment);
+/* ANN_CORRUPT unless these are the intact bytes of a segment with this metric and width. */
+AnnStatus ann_segment_read(AnnQueue *queue, AnnSegmentBytes bytes, AnnMetric metric, uint32_t dims,
+                           AnnSegment *segment);
+
+static inline void *ann_segment_section(const AnnSegment *segment, size_t offset)
+{
+    return segment->data + offset;
+}
+
+AnnFlat ann_segment_flat(const AnnSegment *segment);
+AnnIvfPq ann_segment_ivfpq(const AnnSegment *segment);
+
+#endif

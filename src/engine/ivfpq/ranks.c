@@ -1,0 +1,175 @@
+/* Finds how deep a search must go, in lists and in candidates, to meet each true neighbour. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/ivfpq/trial.h"
+
+/* The share of neighbours whose lists are not worth probing: well below any calibrated miss. */
+#define UNPROBED_SHARE 2e-4
+#define TABLE_BITS 12
+#define TABLE_SLOTS (1 << TABLE_BITS)
+
+static_assert(TABLE_SLOTS >= 2 * ANN_TRIAL_MAX_NEIGHBOURS, "lookups need free slots");
+
+/* A small map between 32-bit numbers. */
+typedef struct Table {
+    uint32_t keys[TABLE_SLOTS];
+    uint32_t values[TABLE_SLOTS];
+} Table;
+
+static void clear_table(Table *table)
+{
+    memset(table->keys, 0xFF, sizeof(table->keys));
+}
+
+/* The key's slot, or the free one where it belongs, whose key is ANN_NO_ROW. */
+static size_t find_slot(const Table *table, uint32_t key)
+{
+    size_t slot = key * 0x9E3779B1U >> (32 - TABLE_BITS);
+
+    while (table->keys[slot] != key && table->keys[slot] != ANN_NO_ROW)
+        slot = (slot + 1) % TABLE_SLOTS;
+    return slot;
+}
+
+static uint32_t rank_list(const float *scores, uint32_t n_lists, uint32_t list)
+{
+    uint32_t rank = 0;
+
+    for (size_t i = 0; i < list; i++)
+        rank += scores[i] <= scores[list];
+    for (size_t i = list; i < n_lists; i++)
+        rank += scores[i] < scores[list];
+    return rank;
+}
+
+/* scores holds the query's products with the centroids. norms2 is NULL under inner product. */
+static void rank_query_lists(const AnnPqBuild *build, const AnnTrial *trial, size_t query,
+                             float *scores, const float *norms2)
+{
+    AnnNeighbour *neighbours = ann_trial_neighbours(trial, query);
+    uint32_t n_lists = build->shape->n_lists;
+    Table ranks;
+
+    clear_table(&ranks);
+    for (size_t list = 0; list < n_lists; list++)
+        scores[list] = (norms2 ? norms2[list] : 0) - 2 * scores[list];
+    for (size_t i = 0; i < trial->n_neighbours; i++) {
+        uint32_t list = build->lists[neighbours[i].row];
+        size_t slot = find_slot(&ranks, list);
+
+        if (ranks.keys[slot] != list) {
+            ranks.keys[slot] = list;
+            ranks.values[slot] = rank_list(scores, n_lists, list);
+        }
+        neighbours[i].probe_rank = ranks.values[slot];
+    }
+}
+
+static AnnStatus rank_lists(const AnnPqBuild *build, const AnnTrial *trial)
+{
+    AnnQueue *queue = build->queue;
+    ANN_SCOPED AnnScope scope = {.queue = queue};
+    uint32_t dims = build->dims;
+    size_t n_lists = build->shape->n_lists;
+    size_t score_bytes = sizeof(float) * trial->n_queries * n_lists;
+    AnnRows centroids = ann_rows(ann_ivfpq_centroids(build), dims, NULL);
+    const float *queries =
+        ann_scope_upload(&scope, trial->queries, sizeof(float) * trial->n_queries * dims);
+    float *scores = ann_scope_device(&scope, score_bytes);
+    float *norms2 = NULL;
+
+    queue->device->products(queue, ann_rows(scores, n_lists, NULL), ann_rows(queries, dims, NULL),
+                            trial->n_queries, centroids, n_lists, dims);
+    if (ann_frame_score(build->frame) == ANN_SCORE_L2) {
+        norms2 = ann_scope_device(&scope, sizeof(float) * n_lists);
+        queue->device->norms(queue, norms2, centroids, n_lists, dims);
+        norms2 = ann_scope_download(&scope, norms2, sizeof(float) * n_lists);
+    }
+    scores = ann_scope_download(&scope, scores, score_bytes);
+    if (!scores)
+        return queue->error.status;
+
+#pragma omp parallel for schedule(dynamic, 8)
+    for (size_t q = 0; q < trial->n_queries; q++)
+        rank_query_lists(build, trial, q, scores + q * n_lists, norms2);
+    return ANN_OK;
+}
+
+static AnnStatus choose_max_probes(const AnnPqBuild *build, AnnTrial *trial)
+{
+    ANN_SCOPED AnnScope scope = {.queue = build->queue};
+    size_t total = (size_t)trial->n_queries * trial->n_neighbours;
+    size_t allowed = (size_t)((double)total * UNPROBED_SHARE);
+    uint32_t n_probes = build->shape->n_lists;
+    uint32_t *counts = ann_scope_host(&scope, sizeof(uint32_t) * n_probes);
+
+    if (!counts)
+        return build->queue->error.status;
+    memset(counts, 0, sizeof(uint32_t) * n_probes);
+    for (size_t i = 0; i < total; i++)
+        counts[trial->neighbours[i].probe_rank]++;
+    while (n_probes > 1 && counts[n_probes - 1] <= allowed)
+        allowed -= counts[--n_probes];
+    trial->max_probes = n_probes;
+    return ANN_OK;
+}
+
+static int compare_neighbours(const void *left, const void *right)
+{
+    const AnnNeighbour *a = left;
+    const AnnNeighbour *b = right;
+
+    if (a->score != b->score)
+        return a->score < b->score ? -1 : 1;
+    return (a->estimate_rank > b->estimate_rank) - (a->estimate_rank < b->estimate_rank);
+}
+
+static void rank_estimates(const AnnTrial *trial, size_t query, const AnnHit *hits,
+                           const uint32_t *positions, uint32_t own_position)
+{
+    AnnNeighbour *neighbours = ann_trial_neighbours(trial, query);
+    uint32_t rank = 0;
+    Table numbers;
+
+    clear_table(&numbers);
+    for (uint32_t i = 0; i < trial->n_neighbours; i++) {
+        uint32_t position = positions[neighbours[i].row];
+        size_t slot = find_slot(&numbers, position);
+
+        numbers.keys[slot] = position;
+        numbers.values[slot] = i;
+        neighbours[i].estimate_rank = trial->max_window;
+    }
+    for (; rank < trial->max_window && hits->row != ANN_NO_ROW; hits++) {
+        size_t slot = find_slot(&numbers, hits->row);
+
+        if (numbers.keys[slot] == hits->row)
+            neighbours[numbers.values[slot]].estimate_rank = rank;
+        rank += hits->row != own_position;
+    }
+    /* Among rows that tie, whichever the search finds first are right answers. */
+    qsort(neighbours, trial->n_neighbours, sizeof(AnnNeighbour), compare_neighbours);
+}
+
+/* With fewer probes than max_probes a row's rank can only improve, so these ranks are safe. */
+AnnStatus ann_trial_rank_neighbours(const AnnPqBuild *build, const uint32_t *positions,
+                                    AnnTrial *trial)
+{
+    if (rank_lists(build, trial) || choose_max_probes(build, trial))
+        return build->queue->error.status;
+
+    ANN_SCOPED AnnScope scope = {.queue = build->queue};
+    AnnBatch batch = ann_trial_batch(build, trial, &scope, trial->max_window + 1);
+    AnnProbe probe = {.n_probes = trial->max_probes,
+                      .lut_dtype = build->segment->info.calibration.lut_dtype};
+
+    if (ann_trial_search(build, NULL, &probe, &batch))
+        return build->queue->error.status;
+
+#pragma omp parallel for schedule(dynamic, 8)
+    for (size_t q = 0; q < trial->n_queries; q++)
+        rank_estimates(trial, q, batch.hits + q * batch.k, positions,
+                       positions[build->held_out[q]]);
+    return ANN_OK;
+}

@@ -1,0 +1,115 @@
+/* Tallies a trial's recall on a grid of probes and windows, and picks the cheapest cells. */
+#include <math.h>
+#include <string.h>
+
+#include "engine/ivfpq/trial.h"
+
+#define RUNGS 48
+/* Standard errors between the recall measured and the recall promised. */
+#define MARGIN 3
+/* Misses assumed on top of those seen, since a sample with none has no standard error. */
+#define UNSEEN_MISSES 3
+
+typedef struct Grid {
+    uint32_t probes[RUNGS];
+    uint32_t windows[RUNGS];
+    /* Over queries, of the neighbours found with each pair. */
+    double sums[RUNGS][RUNGS];
+    double squares[RUNGS][RUNGS];
+    size_t n_queries;
+} Grid;
+
+/* Whole numbers from first to last, as evenly spaced in ratio as they can be. */
+static void fill_ladder(uint32_t *ladder, uint32_t first, uint32_t last)
+{
+    ladder[0] = first;
+    for (size_t i = 1; i < RUNGS; i++) {
+        double step = pow((double)last / ladder[i - 1], 1.0 / (double)(RUNGS - i));
+
+        ladder[i] =
+            ANN_MIN(ANN_MAX((uint32_t)lround(ladder[i - 1] * step), ladder[i - 1] + 1), last);
+    }
+}
+
+/* The first rung that includes this rank, or RUNGS. */
+static size_t find_rung(const uint32_t *ladder, uint32_t rank)
+{
+    uint32_t rung = 0;
+
+    for (size_t i = 0; i < RUNGS; i++)
+        rung += ladder[i] <= rank;
+    return rung;
+}
+
+static void add_query(Grid *grid, const AnnNeighbour *neighbours, uint32_t k)
+{
+    int32_t first_found[RUNGS + 1][RUNGS + 1] = {0};
+    int32_t found[RUNGS] = {0};
+
+    for (size_t i = 0; i < k; i++)
+        first_found[find_rung(grid->windows, neighbours[i].estimate_rank)]
+                   [find_rung(grid->probes, neighbours[i].probe_rank)]++;
+    for (size_t w = 0; w < RUNGS; w++) {
+        int32_t running = 0;
+
+        for (size_t p = 0; p < RUNGS; p++) {
+            running += first_found[w][p];
+            found[p] += running;
+        }
+        for (size_t p = 0; p < RUNGS; p++) {
+            grid->sums[w][p] += found[p];
+            grid->squares[w][p] += (double)found[p] * found[p];
+        }
+    }
+    grid->n_queries++;
+}
+
+static double safe_recall(const Grid *grid, size_t w, size_t p, uint32_t k)
+{
+    double n = (double)grid->n_queries;
+    double mean = grid->sums[w][p] / n;
+    double variance = fmax(grid->squares[w][p] / n - mean * mean, 0);
+
+    return (mean - MARGIN * sqrt(variance / n) - UNSEEN_MISSES / n) / k;
+}
+
+/*
+ * In table lookups. Reading a candidate from the heap takes 2 microseconds, or 15 for a wide one,
+ * in which a core or its share of a GPU does some 20,000 lookups each.
+ */
+static double cost(const AnnPqBuild *build, AnnSetting setting)
+{
+    double list_cost = (double)build->n_rows / build->shape->n_lists * (build->shape->pq_dim + 16);
+    double candidate_cost = 40000 + 250.0 * build->dims;
+
+    /* Each list then has tables of its own to fill. */
+    if (build->shape->codebook_kind == ANN_CODEBOOK_CLUSTER)
+        list_cost += build->rot_dim << build->shape->pq_bits;
+    return setting.n_probes * list_cost + setting.window * candidate_cost;
+}
+
+void ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, uint32_t k,
+                               AnnSetting *settings)
+{
+    Grid grid = {0};
+
+    fill_ladder(grid.probes, 1, trial->max_probes);
+    fill_ladder(grid.windows, k, trial->max_window);
+    for (size_t q = 0; q < trial->n_queries; q++) {
+        const AnnNeighbour *neighbours = ann_trial_neighbours(trial, q);
+
+        /* A query among many duplicates cannot miss, and would flatter the others. */
+        if (neighbours[0].score != neighbours[trial->n_neighbours - 1].score)
+            add_query(&grid, neighbours, k);
+    }
+
+    memset(settings, 0, sizeof(AnnSetting) * ANN_CALIBRATED_RECALLS);
+    for (size_t cell = 0; grid.n_queries > 0 && cell < (size_t)RUNGS * RUNGS; cell++) {
+        AnnSetting setting = {grid.probes[cell % RUNGS], grid.windows[cell / RUNGS]};
+        double recall = safe_recall(&grid, cell / RUNGS, cell % RUNGS, k);
+
+        for (size_t r = 0; r < ANN_CALIBRATED_RECALLS && ann_calibrated_recalls[r] <= recall; r++)
+            if (settings[r].n_probes == 0 || cost(build, setting) < cost(build, settings[r]))
+                settings[r] = setting;
+    }
+}

@@ -1,0 +1,157 @@
+/* Chooses the effort for a round, by interpolating in what the build measured. */
+#include <math.h>
+
+#include "engine/part_state.h"
+
+/* A round that hands out this share of the rows gains little from being approximate. */
+#define EXACT_SHARE 8
+/* For a caller who sets n_probes where calibration found no window. */
+#define FALLBACK_REFINE_RATIO 8
+
+/* A point between two rows or columns of the calibration. */
+typedef struct Between {
+    size_t low;
+    size_t high;
+    double weight; /* of high */
+} Between;
+
+/* Both are NaN where a setting they depend on was not reached. */
+typedef struct Estimate {
+    double n_probes;
+    double refine_ratio;
+} Estimate;
+
+static double blend(Between between, double low, double high)
+{
+    return low + (high - low) * between.weight;
+}
+
+static Between place_k(const AnnCalibration *calibration, double k)
+{
+    const uint32_t *ks = ann_calibrated_ks;
+    size_t high = 0;
+
+    while (high + 1 < calibration->n_ks && ks[high] < k)
+        high++;
+    if (high == 0 || k >= ks[high])
+        return (Between){high, high, 0};
+    return (Between){high - 1, high, log(k / ks[high - 1]) / log((double)ks[high] / ks[high - 1])};
+}
+
+/* Effort follows the logarithm of the share of rows missed. */
+static Between place_recall(float recall)
+{
+    const float *recalls = ann_calibrated_recalls;
+    size_t high = 0;
+
+    while (high + 1 < ANN_CALIBRATED_RECALLS && recalls[high] < recall)
+        high++;
+    if (high == 0 || recall >= recalls[high])
+        return (Between){high, high, 0};
+
+    double missed = 1.0 - recalls[high - 1];
+
+    return (Between){high - 1, high,
+                     log(missed / (1 - recall)) / log(missed / (1 - recalls[high]))};
+}
+
+static Estimate estimate_row(const AnnCalibration *calibration, size_t row, Between recall)
+{
+    AnnSetting low = calibration->settings[row][recall.low];
+    AnnSetting high = calibration->settings[row][recall.high];
+
+    if (low.n_probes == 0 || high.n_probes == 0)
+        return (Estimate){NAN, NAN};
+    return (Estimate){blend(recall, low.n_probes, high.n_probes),
+                      blend(recall, low.window, high.window) / ann_calibrated_ks[row]};
+}
+
+/* Beyond the last k measured, probes and window grow in proportion, which errs on the safe side. */
+static Estimate estimate(const AnnCalibration *calibration, double k, float target_recall)
+{
+    if (!(target_recall <= ann_calibrated_recalls[ANN_CALIBRATED_RECALLS - 1]))
+        return (Estimate){NAN, NAN};
+
+    Between rows = place_k(calibration, k);
+    Between recall = place_recall(target_recall);
+    Estimate low = estimate_row(calibration, rows.low, recall);
+    Estimate high = estimate_row(calibration, rows.high, recall);
+    double beyond = fmax(k / ann_calibrated_ks[rows.high], 1);
+
+    return (Estimate){blend(rows, low.n_probes, high.n_probes) * beyond,
+                      blend(rows, low.refine_ratio, high.refine_ratio)};
+}
+
+/* Rounds up, though not for the last bit of a ratio such as 1.2F. */
+static uint32_t round_count(double count, uint32_t least, uint32_t most)
+{
+    return (uint32_t)fmax(fmin(ceil(count * (1 - 0x1p-22)), most), least);
+}
+
+static double exact_window(const AnnPart *part, uint32_t k)
+{
+    const AnnCalibration *calibration = &part->segment.info.calibration;
+
+    /* The last candidate's lower bound has to clear the kth's upper bound. */
+    if (part->kind != ANN_PART_IVFPQ)
+        return k * 1.125 + 4;
+
+    Between rows = place_k(calibration, k);
+
+    return blend(rows, calibration->exact_windows[rows.low],
+                 calibration->exact_windows[rows.high]) *
+           fmax((double)k / ann_calibrated_ks[rows.high], 1);
+}
+
+/* False where only an exact round will do. */
+static bool plan_probes(const AnnPart *part, const AnnSearchParams *params, uint32_t k,
+                        AnnEffort *effort)
+{
+    const AnnCalibration *calibration = &part->segment.info.calibration;
+    uint32_t n_live = part->n_ranked - part->n_dead_ranked;
+
+    if (params->target_recall >= 1 || k >= n_live / EXACT_SHARE)
+        return false;
+
+    Estimate chosen = estimate(calibration, k, params->target_recall);
+
+    /* Among dead rows, the k nearest live ones are as far away as a larger number once were. */
+    if (part->n_dead_ranked > 0) {
+        double spread = (double)k * part->n_ranked / n_live;
+        double wider = estimate(calibration, spread, params->target_recall).n_probes;
+
+        chosen.n_probes =
+            isnan(wider) ? chosen.n_probes * spread / k : fmax(wider, chosen.n_probes);
+    }
+    if (isnan(chosen.refine_ratio)) {
+        if (params->n_probes == 0 && params->refine_ratio <= 0)
+            return false;
+        chosen = (Estimate){part->ivfpq.n_lists, FALLBACK_REFINE_RATIO};
+    }
+    if (params->n_probes > 0)
+        chosen.n_probes = params->n_probes;
+    if (params->refine_ratio > 0)
+        chosen.refine_ratio = params->refine_ratio;
+
+    effort->window = round_count(k * chosen.refine_ratio, k, n_live);
+    effort->probe = (AnnProbe){
+        .n_probes = round_count(chosen.n_probes, 1, part->ivfpq.n_lists),
+        .lut_dtype = params->lut_dtype ? params->lut_dtype : calibration->lut_dtype,
+        .distance_dtype = params->distance_dtype,
+    };
+    return true;
+}
+
+AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params)
+{
+    uint32_t k = ANN_MAX(params->k, 1);
+    AnnEffort effort = {0};
+
+    if (part->kind == ANN_PART_IVFPQ && plan_probes(part, params, k, &effort))
+        return effort;
+    /* One more than there are shows the caller that none is left. */
+    effort.window = round_count(exact_window(part, k), k, part->n_ranked - part->n_dead_ranked + 1);
+    effort.exact = true;
+    effort.probe = (AnnProbe){true, part->ivfpq.n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32};
+    return effort;
+}

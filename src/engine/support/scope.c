@@ -1,0 +1,75 @@
+#include "engine/support/scope.h"
+
+#include <stdlib.h>
+
+typedef struct AnnScopeBlock {
+    struct AnnScopeBlock *next;
+    void *device;
+    max_align_t host[];
+} AnnScopeBlock;
+
+void *ann_host_resize(AnnQueue *queue, void *block, size_t bytes)
+{
+    if (queue->error.status)
+        return NULL;
+
+    void *moved = realloc(block, ANN_MAX(bytes, 1));
+
+    if (!moved)
+        ann_fail(&queue->error, ANN_NO_MEMORY, "out of host memory for %zu bytes", bytes);
+    return moved;
+}
+
+void *ann_scope_host(AnnScope *scope, size_t bytes)
+{
+    AnnScopeBlock *block = ann_host_resize(scope->queue, NULL, sizeof(AnnScopeBlock) + bytes);
+
+    if (!block)
+        return NULL;
+    block->next = scope->blocks;
+    block->device = NULL;
+    scope->blocks = block;
+    return block->host;
+}
+
+void *ann_scope_device(AnnScope *scope, size_t bytes)
+{
+    if (!ann_scope_host(scope, 0))
+        return NULL;
+    scope->blocks->device = scope->queue->device->alloc(scope->queue, ANN_MAX(bytes, 1));
+    return scope->blocks->device;
+}
+
+void *ann_scope_upload(AnnScope *scope, const void *host_from, size_t bytes)
+{
+    void *to = ann_scope_device(scope, bytes);
+
+    scope->queue->device->upload(scope->queue, to, host_from, bytes);
+    return scope->queue->error.status ? NULL : to;
+}
+
+void *ann_scope_download(AnnScope *scope, const void *from, size_t bytes)
+{
+    void *to = ann_scope_host(scope, bytes);
+
+    return scope->queue->device->download(scope->queue, to, from, bytes) ? NULL : to;
+}
+
+void ann_scope_close(AnnScope *scope)
+{
+    while (scope->blocks) {
+        AnnScopeBlock *block = scope->blocks;
+
+        scope->blocks = block->next;
+        if (block->device)
+            scope->queue->device->release(scope->queue, block->device);
+        free(block);
+    }
+}
+
+AnnStatus ann_poll(AnnQueue *queue, const atomic_bool *cancelled)
+{
+    if (cancelled && atomic_load(cancelled))
+        ann_fail(&queue->error, ANN_CANCELLED, "the build was cancelled");
+    return queue->error.status;
+}
