@@ -86,8 +86,17 @@ class Installation:
     def environment(self) -> dict[str, str]:
         """For its programs. The user's PG variables could point them at another cluster."""
         variables = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
-        for name, folder in (("PATH", self.bindir), ("LD_LIBRARY_PATH", self.libdir)):
-            variables[name] = os.pathsep.join(filter(None, [str(folder), variables.get(name)]))
+        inherited = variables.get
+        search_paths = {
+            "PATH": [str(self.bindir), inherited("PATH")],
+            "LD_LIBRARY_PATH": [
+                str(self.libdir),
+                inherited("LD_LIBRARY_PATH"),
+                inherited("ANN_LIBRARY_PATH"),
+            ],
+        }
+        for name, folders in search_paths.items():
+            variables[name] = os.pathsep.join(filter(None, folders))
         return variables
 
     def _programs(self) -> list[Path]:

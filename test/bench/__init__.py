@@ -1,0 +1,1 @@
+"""`make bench`: ann beside pgvector's HNSW, through SQL."""

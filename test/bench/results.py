@@ -1,0 +1,87 @@
+"""What a run measures, and how methods compare at one recall."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+COMPARED_RECALL = 0.95
+
+
+@dataclass
+class Point:
+    """One search setting."""
+
+    setting: str
+    recall: float
+    queries_judged: int
+    median_ms: float
+    p99_ms: float
+    queries_per_second: dict[int, float]
+
+    @property
+    def best_clients(self) -> int:
+        return max(self.queries_per_second, key=self.queries_per_second.__getitem__)
+
+    @property
+    def best_throughput(self) -> float:
+        return self.queries_per_second[self.best_clients]
+
+
+@dataclass
+class MethodResult:
+    method: str
+    build_seconds: float | None = None
+    default_build_seconds: float | None = None
+    index_megabytes: float | None = None
+    first_query_ms: float | None = None
+    restart_query_ms: float | None = None
+    points: list[Point] = field(default_factory=list)
+
+
+@dataclass
+class Run:
+    name: str
+    description: list[str]
+    methods: list[MethodResult] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    complete: bool = False
+
+
+@dataclass
+class Speed:
+    """A method's speed at the compared recall, and the measurements behind it."""
+
+    basis: str
+    throughput: float
+    median_ms: float
+    p99_ms: float
+
+
+def measured_speed(points: list[Point]) -> Speed | None:
+    """The fastest point that reaches the compared recall."""
+    reaching = [point for point in points if point.recall >= COMPARED_RECALL]
+    if not reaching:
+        return None
+    best = max(reaching, key=lambda point: point.best_throughput)
+    basis = f"{best.setting}, recall {best.recall:.3f}"
+    return Speed(basis, best.best_throughput, best.median_ms, best.p99_ms)
+
+
+def interpolated_speed(points: list[Point]) -> Speed | None:
+    """Between the two points round the compared recall, linear in the logarithm of each figure."""
+    below = [point for point in points if point.recall < COMPARED_RECALL]
+    above = [point for point in points if point.recall >= COMPARED_RECALL]
+    if not below or not above:
+        return measured_speed(points)
+    low = max(below, key=lambda point: point.recall)
+    high = min(above, key=lambda point: point.recall)
+    weight = (COMPARED_RECALL - low.recall) / (high.recall - low.recall)
+
+    def between(figure: Callable[[Point], float]) -> float:
+        return float(figure(low) ** (1 - weight) * figure(high) ** weight)
+
+    return Speed(
+        "interpolated",
+        between(lambda point: point.best_throughput),
+        between(lambda point: point.median_ms),
+        between(lambda point: point.p99_ms),
+    )

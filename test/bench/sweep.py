@@ -1,0 +1,163 @@
+"""Builds one index and measures it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bench import server
+from bench.load_generator import LoadGenerator
+from bench.options import DEFAULT, EXACT_METHODS, PEER, K, Options
+from bench.report import number
+from bench.results import MethodResult, Point, Run
+from harness.cluster import Cluster, Connection, scalar
+from harness.datasets import Dataset
+from harness.plans import explain, scans_index
+from harness.process import HarnessError, core_count
+from harness.progress import step
+from harness.truth import Ids
+from harness.vectors import OPERATORS, literal
+
+INDEX = "items_index"
+PEER_OPTIONS = "m = 16, ef_construction = 64"
+ENOUGH_PEER_RECALL = 0.99
+# The share of a measurement's time that runs before it, uncounted.
+LEAD_IN = 0.2
+
+
+def timed(connection: Connection, statement: str) -> float:
+    started = time.perf_counter()
+    connection.execute(statement)
+    return time.perf_counter() - started
+
+
+@dataclass
+class Sweep:
+    cluster: Cluster
+    dataset: Dataset
+    metric: str
+    true_ids: Ids
+    options: Options
+    run: Run
+    save: Callable[[], None]
+
+    def measure(self, method: str) -> None:
+        result = MethodResult(method)
+        self.run.methods.append(result)
+        if method != PEER and not self.options.one_build:
+            result.default_build_seconds = self._build(method, on_all_cores=False)
+            self.cluster.execute(f"DROP INDEX {INDEX}")
+        result.build_seconds = self._build(method, on_all_cores=True)
+        result.index_megabytes = self._index_megabytes()
+        result.first_query_ms = self._first_query_ms()
+        self.save()
+        self._sweep(result)
+        if self.options.restart:
+            self.cluster.restart()
+            result.restart_query_ms = self._first_query_ms()
+            server.read_whole_table(self.cluster)
+        self.cluster.execute(f"DROP INDEX {INDEX}")
+
+    def _query(self, vector: str) -> str:
+        return f"SELECT id FROM items ORDER BY v {OPERATORS[self.metric]} {vector} LIMIT {K}"
+
+    def _sample_query(self) -> str:
+        return self._query(f"'{literal(self.dataset.queries[-1])}'")
+
+    def _build(self, method: str, *, on_all_cores: bool) -> float:
+        fixed_options = {PEER: PEER_OPTIONS} | dict.fromkeys(EXACT_METHODS, "")
+        index_options = fixed_options.get(method, self.options.index_options)
+        operator_class = f"{self.options.type}_{self.metric}_ops"
+        statement = f"CREATE INDEX {INDEX} ON items USING {method} (v {operator_class})"
+        statement += f" WITH ({index_options})" if index_options else ""
+        how = f"{core_count()} processes" if on_all_cores else "default settings"
+        with self.cluster.connect() as connection:
+            connection.add_notice_handler(lambda notice: self._note(notice.message_primary or ""))
+            if on_all_cores:
+                self._give_all_cores(connection)
+            with step(f"Building {method} with {how}", self._build_progress):
+                seconds = timed(connection, statement)
+            connection.execute("ALTER TABLE items RESET (parallel_workers); CHECKPOINT")
+        return seconds
+
+    def _give_all_cores(self, connection: Connection) -> None:
+        workers = core_count() - 1
+        connection.execute(
+            f"SET maintenance_work_mem = '{server.graph_megabytes(self.dataset)}MB';"
+            f"SET max_parallel_maintenance_workers = {workers};"
+            f"SET max_parallel_workers = {workers};"
+            # Else PostgreSQL goes by the heap, which is small when the vectors are TOASTed.
+            f"ALTER TABLE items SET (parallel_workers = {workers})"
+        )
+
+    def _build_progress(self) -> str:
+        with self.cluster.connect() as connection:
+            query = "SELECT phase, tuples_done FROM pg_stat_progress_create_index"
+            return "".join(f"{phase}, {rows:,} rows" for phase, rows in connection.execute(query))
+
+    def _index_megabytes(self) -> float:
+        with self.cluster.connect() as connection:
+            return float(scalar(connection, f"SELECT pg_relation_size('{INDEX}')") / 2**20)
+
+    def _first_query_ms(self) -> float:
+        with self.cluster.connect() as connection:
+            connection.execute("SET enable_seqscan = off")
+            return 1e3 * timed(connection, self._sample_query())
+
+    def _note(self, note: str) -> None:
+        if note not in self.run.notes:
+            self.run.notes.append(note)
+
+    def _settings(self, method: str) -> dict[str, str]:
+        """From each point's name to the statement that selects it."""
+        if method == PEER:
+            efforts = self.options.ef_search
+            return {f"ef_search {ef}": f"SET hnsw.ef_search = {ef}" for ef in efforts}
+        if method in EXACT_METHODS:
+            return {"exact": "RESET ann.target_recall"}
+        return {
+            target if target == DEFAULT else f"target {target}": f"SET ann.target_recall = {target}"
+            for target in self.options.targets
+        }
+
+    def _uses_index(self, setting: str) -> bool:
+        """Whether both plans do that a prepared statement can get."""
+        with self.cluster.connect() as connection:
+            connection.execute(f"{setting}; PREPARE search AS {self._query('$1')}")
+            custom = explain(connection, self._sample_query())
+            connection.execute("SET plan_cache_mode = force_generic_plan")
+            generic = explain(connection, f"EXECUTE search('{literal(self.dataset.queries[-1])}')")
+        return scans_index(custom, INDEX) and scans_index(generic, INDEX)
+
+    def _with_index_plan(self, method: str, setting: str) -> str:
+        if self._uses_index(setting):
+            return f"RESET enable_seqscan; {setting}"
+        forced = f"SET enable_seqscan = off; {setting}"
+        if not self._uses_index(forced):
+            raise HarnessError(f"The planner does not use the {method} index.")
+        self._note(f"The planner needed enable_seqscan = off to use {method}.")
+        return forced
+
+    def _sweep(self, result: MethodResult) -> None:
+        options = self.options
+        with LoadGenerator(self.cluster, self._query("$1"), self.dataset.queries, options) as load:
+            for name, setting in self._settings(result.method).items():
+                load.begin_point(self._with_index_plan(result.method, setting))
+                if not result.points:
+                    with step("Warming up"):
+                        load.warm_up(max(options.clients), options.seconds)
+                        load.warm_up(1, options.seconds / 2)
+                result.points.append(self._measure_point(load, name))
+                self.save()
+                if result.method == PEER and result.points[-1].recall >= ENOUGH_PEER_RECALL:
+                    break
+
+    def _measure_point(self, load: LoadGenerator, name: str) -> Point:
+        runs = {}
+        for clients in self.options.clients:
+            load.run(clients, LEAD_IN * self.options.seconds)
+            runs[clients] = load.run(clients, self.options.seconds)
+        speeds = {clients: run.queries_per_second for clients, run in runs.items()}
+        point = Point(name, *load.recall(self.true_ids), runs[1].median_ms, runs[1].p99_ms, speeds)
+        by_clients = ", ".join(f"{clients}: {number(speed)}" for clients, speed in speeds.items())
+        print(f"  {name}: recall {point.recall:.4f}; queries/s by clients {by_clients}")
+        return point
