@@ -33,6 +33,8 @@ $$;
 
 CREATE FUNCTION ann_maintain(index regclass) RETURNS boolean
     AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+CREATE FUNCTION ann_verify(index regclass) RETURNS void
+    AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 CREATE FUNCTION ann_prewarm(index regclass) RETURNS bigint
     AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 CREATE FUNCTION ann_evict(index regclass) RETURNS boolean

@@ -12,52 +12,9 @@
 
 #include "pg/build/maintain.h"
 #include "pg/handler.h"
-#include "pg/link/upload.h"
+#include "pg/link/calls.h"
 #include "pg/store/entries.h"
 #include "pg/target.h"
-
-#define STATUS_BYTES ((size_t)128 << 10)
-#define MAX_ENGINE_TRIES 5
-
-static void report_no_engine(void)
-{
-    ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                    errmsg("the ann engine is not available")));
-}
-
-/* Runs a request, or without one uploads the index. Outlasts an engine that has been replaced. */
-static const AnnLink *call_engine(Relation index, const AnnRequest *request, uint64 *value)
-{
-    for (int tries = 1;; tries++) {
-        AnnLink *link = ann_link_of_session();
-        AnnError error = {0};
-
-        if (!link)
-            report_no_engine();
-        if (!request)
-            ann_upload_index(link, index, &error);
-        else if (ann_link_reserve(link, STATUS_BYTES, &error) == ANN_OK)
-            ann_link_call(link, request, value, &error);
-        if (error.status == ANN_OK)
-            return link;
-        if (error.status != ANN_GONE || tries == MAX_ENGINE_TRIES)
-            ann_link_raise(index, &error);
-    }
-}
-
-static AnnRequest index_request(AnnRequestKind kind, Relation index)
-{
-    AnnMetaHeader header = ann_meta_read_header(index);
-
-    return (AnnRequest){.kind = kind, .index = ann_meta_key(index, &header)};
-}
-
-static const AnnIndexStatus *ask_index_status(Relation index)
-{
-    AnnRequest request = index_request(ANN_REQUEST_INDEX_STATUS, index);
-
-    return (const AnnIndexStatus *)call_engine(index, &request, NULL)->scratch;
-}
 
 static Datum make_row(FunctionCallInfo call, Datum *values, bool *nulls)
 {
@@ -83,7 +40,7 @@ Datum ann_maintain(PG_FUNCTION_ARGS)
     AnnUpkeep upkeep = ann_maintain_index(target.table, target.index, ANN_PACE_FULL);
 
     if (upkeep == ANN_UPKEEP_NO_ENGINE)
-        report_no_engine();
+        ann_report_no_engine();
     ann_target_close(target);
     PG_RETURN_BOOL(upkeep == ANN_UPKEEP_MERGED);
 }
@@ -93,10 +50,9 @@ Datum ann_prewarm(PG_FUNCTION_ARGS)
 {
     AnnTarget target = ann_target_open(PG_GETARG_OID(0), ANN_RIGHT_READ, AccessShareLock);
 
-    if (ann_meta_read_header(target.index).dims > 0)
-        call_engine(target.index, NULL, NULL);
+    ann_call_prewarm(target.index);
 
-    int64 bytes = (int64)ask_index_status(target.index)->bytes;
+    int64 bytes = (int64)ann_call_index_status(target.index)->bytes;
 
     ann_target_close(target);
     PG_RETURN_INT64(bytes);
@@ -106,10 +62,8 @@ PG_FUNCTION_INFO_V1(ann_evict);
 Datum ann_evict(PG_FUNCTION_ARGS)
 {
     AnnTarget target = ann_target_open(PG_GETARG_OID(0), ANN_RIGHT_MAINTAIN, AccessShareLock);
-    AnnRequest request = index_request(ANN_REQUEST_EVICT, target.index);
-    uint64 was_resident;
+    bool was_resident = ann_call_evict(target.index);
 
-    call_engine(target.index, &request, &was_resident);
     ann_target_close(target);
     PG_RETURN_BOOL(was_resident);
 }
@@ -117,8 +71,7 @@ Datum ann_evict(PG_FUNCTION_ARGS)
 PG_FUNCTION_INFO_V1(ann_device_status);
 Datum ann_device_status(PG_FUNCTION_ARGS)
 {
-    const AnnLink *link = call_engine(NULL, &(AnnRequest){.kind = ANN_REQUEST_DEVICE_STATUS}, NULL);
-    const AnnDeviceStatus *status = (const AnnDeviceStatus *)link->scratch;
+    const AnnDeviceStatus *status = ann_call_device_status();
     Datum values[] = {
         CStringGetTextDatum(status->name),        device_kind(status->is_gpu),
         Int64GetDatum((int64)status->used_bytes), Int64GetDatum((int64)status->limit_bytes),
@@ -149,7 +102,7 @@ static Datum describe_index(FunctionCallInfo call, Relation index)
             n_segments++;
     }
 
-    const AnnIndexStatus *status = ask_index_status(index);
+    const AnnIndexStatus *status = ann_call_index_status(index);
     Datum values[] = {Int64GetDatum(n_rows),
                       Int32GetDatum(n_segments),
                       Int64GetDatum(n_logged),

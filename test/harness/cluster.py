@@ -94,9 +94,9 @@ class Cluster:
             "PGUSER": SUPERUSER,
         }
 
-    def run(self, program: str, *arguments: str | Path) -> str:
+    def run(self, program: str, *arguments: str | Path, input: str = "") -> str:
         """Runs one of PostgreSQL's programs as the cluster's owner, and returns its output."""
-        return output_of([self._program(program), *arguments], **self._as_owner())
+        return output_of([self._program(program), *arguments], input=input, **self._as_owner())
 
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")

@@ -66,11 +66,7 @@ static bool add_entries(AnnScan *scan)
     AnnMeta meta;
 
     ann_meta_read(index, &meta);
-    for (int part = 0; part < (int)meta.header.n_parts; part++)
-        if (meta.parts[part].state != ANN_PART_PENDING &&
-            !ann_entries_visit(index, &meta, part, add_entry, scan))
-            return false;
-    return true;
+    return ann_entries_visit_all(index, &meta, add_entry, scan);
 }
 
 void ann_leftovers_start(AnnScan *scan)

@@ -135,7 +135,7 @@ static bool walk_segment(Walk *walk)
     return true;
 }
 
-bool ann_entries_visit(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
+static bool visit_part(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
                        void *context)
 {
     Walk *walk = palloc(sizeof(*walk));
@@ -158,10 +158,20 @@ bool ann_entries_visit(Relation index, const AnnMeta *meta, int part, AnnEntryVi
     return is_whole;
 }
 
+bool ann_entries_visit_all(Relation index, const AnnMeta *meta, AnnEntryVisitor *visit,
+                           void *context)
+{
+    for (int part = 0; part < (int)meta->header.n_parts; part++)
+        if (meta->parts[part].state != ANN_PART_PENDING &&
+            !visit_part(index, meta, part, visit, context))
+            return false;
+    return true;
+}
+
 void ann_entries_visit_locked(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
                               void *context)
 {
-    if (!ann_entries_visit(index, meta, part, visit, context))
+    if (!visit_part(index, meta, part, visit, context))
         elog(ERROR, "index \"%s\" lost a part while it was locked", RelationGetRelationName(index));
 }
 

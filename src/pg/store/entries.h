@@ -9,12 +9,12 @@ typedef void AnnEntryVisitor(void *context, uint32 number, const AnnEntry *entry
                              const float *vector);
 
 /*
- * Visits the entries that have no tombstone, in order. Returns false, perhaps after some, if the
- * part has been removed since meta was read.
+ * Visits the published entries that have no tombstone. Returns false, perhaps after some, if a part
+ * has been removed since meta was read.
  */
-bool ann_entries_visit(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
-                       void *context);
-/* For a caller whose ShareUpdateExclusiveLock on the table keeps every part in place. */
+bool ann_entries_visit_all(Relation index, const AnnMeta *meta, AnnEntryVisitor *visit,
+                           void *context);
+/* One part, for a caller whose ShareUpdateExclusiveLock on the table keeps every part in place. */
 void ann_entries_visit_locked(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
                               void *context);
 

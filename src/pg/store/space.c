@@ -39,14 +39,30 @@ static int compare_starts(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+static void sort_extents(const AnnMeta *meta, AnnExtent *sorted)
+{
+    memcpy(sorted, meta->extents, meta->header.n_extents * sizeof(AnnExtent));
+    qsort(sorted, meta->header.n_extents, sizeof(AnnExtent), compare_starts);
+}
+
+bool ann_space_has_overlap(const AnnMeta *meta)
+{
+    AnnExtent sorted[ANN_MAX_EXTENTS];
+
+    sort_extents(meta, sorted);
+    for (uint32 i = 1; i < meta->header.n_extents; i++)
+        if (sorted[i].start < sorted[i - 1].start + sorted[i - 1].n_pages)
+            return true;
+    return false;
+}
+
 /* The lowest, so that the file's end tends to be free. The last hole has no end. */
 static Hole find_hole(const AnnMeta *meta, uint64 least_pages)
 {
     AnnExtent sorted[ANN_MAX_EXTENTS];
     BlockNumber start = ANN_META_BLOCK + 1;
 
-    memcpy(sorted, meta->extents, meta->header.n_extents * sizeof(AnnExtent));
-    qsort(sorted, meta->header.n_extents, sizeof(AnnExtent), compare_starts);
+    sort_extents(meta, sorted);
     for (uint32 i = 0; i < meta->header.n_extents; i++) {
         if (sorted[i].start >= start + least_pages)
             return (Hole){start, sorted[i].start - start};

@@ -17,6 +17,7 @@ BlockNumber ann_space_locate(Relation index, const AnnMeta *meta, int part, AnnS
  */
 void ann_space_extend_file(Relation index, BlockNumber n_blocks);
 
+bool ann_space_has_overlap(const AnnMeta *meta);
 BlockNumber ann_space_used_pages(const AnnMeta *meta);
 /* One past the last block in use. */
 BlockNumber ann_space_end(const AnnMeta *meta);
