@@ -9,7 +9,9 @@ from harness.cluster import Cluster, scalar
 from harness.process import interrupt_on_termination
 from harness.sandbox import Sandbox
 
-ACCESS_METHODS = ["gpu_ivfpq"]
+pytest.register_assert_rewrite("items")
+
+ACCESS_METHODS = ["gpu_ivfpq", "gpu_flat"]
 
 # The timeout turns a hang into a failure. No test needs a crash of the machine to be survivable.
 SETTINGS = {"fsync": "off", "shared_buffers": "512MB", "statement_timeout": "180s"}

@@ -1,6 +1,7 @@
 """`make demo`: one table, one index, and the same queries with and without it."""
 
 import argparse
+import re
 import statistics
 import time
 
@@ -42,7 +43,7 @@ def load(cluster: Cluster, dataset: Dataset) -> None:
 
 
 def show_plan(connection: Connection, vector: Vectors) -> None:
-    plan = explain(connection, QUERY, literal(vector)).replace(literal(vector), "[...]")
+    plan = re.sub(r"\[.*\]", "[...]", explain(connection, QUERY, literal(vector)))
     print(f"\n{QUERY % '$1'}\n{plan}\n")
     if not scans_index(plan, "items_v_idx"):
         raise HarnessError("The planner did not use the index.")
@@ -50,7 +51,7 @@ def show_plan(connection: Connection, vector: Vectors) -> None:
 
 def compare(connection: Connection, dataset: Dataset) -> None:
     true_ids = truth.nearest(dataset.rows, dataset.queries, "l2")
-    device = scalar(connection, "SELECT upper(kind) || ': ' || name FROM ann_devices")
+    device = scalar(connection, "SELECT name FROM ann_devices")
     with step("Searching without an index"):
         scan_ms, scan_recall = search(connection, dataset.queries[:SCAN_QUERIES], true_ids)
     with step(CREATE_INDEX):
