@@ -33,25 +33,26 @@ ANN_FORMULA float ann_sum_error(uint32_t n)
 
 /*
  * Bounds a packed row's score. dot is the float32 product of its halves with a copy of the query
- * that is within query_error of it.
+ * that is within query_error of it. Terms are grouped so that a loop over pairs of rows and queries
+ * can hoist all but a few multiply-adds.
  */
 ANN_FORMULA AnnHit ann_flat_bounds(AnnScore score, uint32_t dims, float query_norm,
                                    float query_error, float dot, AnnFlatTerms terms, uint32_t row)
 {
     float norm = sqrtf(terms.norm2 + ANN_UNDERFLOW) + terms.error;
-    float margin = query_norm * terms.error + query_error * norm +
-                   ann_sum_error(dims) * query_norm * norm + ANN_UNDERFLOW;
-    float middle = -dot * terms.scale;
+    float row_error = terms.error + ann_sum_error(dims) * norm;
+    float margin = query_error * norm + ANN_UNDERFLOW + query_norm * row_error;
     AnnHit hit;
 
-    if (score == ANN_SCORE_L2) {
-        float squares = query_norm * query_norm + terms.norm2;
-
-        middle = squares + 2 * middle;
-        margin = 2 * margin + squares * 0x1p-20F;
-    }
-    hit.key = middle - margin;
+    hit.key = -(margin + dot * terms.scale);
     hit.slack = 2 * margin;
+    if (score == ANN_SCORE_L2) {
+        float query_norm2 = query_norm * query_norm;
+        float shrink = 1 - 0x1p-20F;
+
+        hit.key = query_norm2 * shrink + terms.norm2 * shrink + 2 * hit.key;
+        hit.slack = 2 * hit.slack + (query_norm2 + terms.norm2) * 0x1p-19F;
+    }
     hit.row = row;
     return hit;
 }
