@@ -47,4 +47,12 @@ $(CUDA_LIBRARY): $(patsubst cuda/%.cu,$(CUDA_DIR)/%.o,$(wildcard cuda/*.cu)) $(C
 		cuda/exports.map
 	$(NVCC) $(CUDA_FLAGS) -shared $(filter %.o,$^) -Xlinker --version-script=cuda/exports.map -o $@
 
+# Two benchmarks: every device operation, and the methods of top-k selection.
+$(CUDA_DIR)/kernels: $(call native_objects,test/bench/kernels/main.c) | $(CUDA_LIBRARY)
+	$(CC) $(NATIVE_CFLAGS) $^ -ldl -lm -o $@
+
+$(CUDA_DIR)/selection: test/bench/kernels/selection.cu $(wildcard cuda/*.cuh)
+	@mkdir -p $(@D)
+	$(NVCC) $(CUDA_FLAGS) $< -o $@
+
 -include $(shell find $(OBJ_DIR) $(CUDA_DIR) -name '*.d' 2>/dev/null)

@@ -1,8 +1,8 @@
 /* The nearest centroid of each point. The host cuts groups into pieces, one for each block. */
+#include "candidate.cuh"
 #include "float_tile.cuh"
 #include "operations.cuh"
 #include "queue.cuh"
-#include "select.cuh"
 
 constexpr uint32_t NARROW_WIDTH = 16;
 constexpr uint32_t NARROW_THREADS = 256;

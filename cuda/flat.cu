@@ -33,7 +33,7 @@ struct FlatSearch {
     uint32_t n_groups;
     uint32_t n_chosen;       /* the groups scored row by row for each query, perhaps all */
     uint16_t *query_halves;  /* [n_queries][stride] */
-    QueryTerms *query_terms; /* [n_queries] */
+    QueryTerms *query_terms; /* [n_queries], and room for a tile to read beyond */
     uint32_t *minima;        /* [n_queries][n_groups] */
     uint64_t *chosen;        /* [n_queries][n_chosen], candidates whose ids are groups */
     uint64_t *candidates;    /* [n_queries][n_chosen][GROUP_ROWS] */
@@ -129,54 +129,88 @@ static __device__ Tile multiply(const FlatSearch &search, uint32_t first_row, ui
         {search.query_halves + first_query * stride, n_queries}, stride);
 }
 
+/*
+ * Takes minima over the eight lanes that hold a group's products with the same queries. At each
+ * step a lane hands half of its queries to its partner. Returns the first query that it ends up
+ * with.
+ */
+template <uint32_t COUNT, uint32_t DISTANCE = 4>
+static __device__ __forceinline__ uint32_t fold_lanes(float *lowest)
+{
+    constexpr uint32_t HALF = COUNT / 2;
+    bool is_upper = ann_lane() & DISTANCE;
+
+#pragma unroll
+    for (uint32_t j = 0; j < ANN_MAX(HALF, 1); j++) {
+        float kept = is_upper ? lowest[j + HALF] : lowest[j];
+        float given = is_upper ? lowest[j] : lowest[j + HALF];
+
+        lowest[j] = fminf(kept, __shfl_xor_sync(ANN_ALL_LANES, given, DISTANCE));
+    }
+
+    uint32_t first = is_upper ? HALF : 0;
+
+    if constexpr (2 * DISTANCE < ANN_WARP)
+        first += fold_lanes<HALF, 2 * DISTANCE>(lowest);
+    return first;
+}
+
+/* A dead or missing row gets a key of NaN, which a minimum ignores. */
+static __device__ AnnFlatTerms load_terms(const FlatSearch &search, uint32_t row)
+{
+    AnnFlatTerms terms = search.flat.terms[min(row, search.flat.n_rows - 1)];
+
+    terms.error = is_live(search, row) ? terms.error : NAN;
+    return terms;
+}
+
 /* Stores the minima of the group that begins with the thread's row number `first`. */
 template <typename Tile>
 static __device__ __forceinline__ void store_minima(const FlatSearch &search, const Tile &tile,
                                                     uint32_t first_row, uint32_t first_query,
                                                     uint32_t first)
 {
-    constexpr uint32_t OWN_ROWS = GROUP_ROWS / 8;
+    constexpr uint32_t OWN_ROWS = GROUP_ROWS / 8, OWN_QUERIES = Tile::WARP_QUERIES / 4;
     uint32_t group = (first_row + Tile::row(first)) / GROUP_ROWS;
-    AnnFlatTerms terms[OWN_ROWS];
-    bool live[OWN_ROWS];
+    const QueryTerms *queries = search.query_terms + first_query;
+    AnnFlatTerms rows[OWN_ROWS];
+    float lowest[OWN_QUERIES];
 
-    if (group >= search.n_groups)
-        return;
 #pragma unroll
-    for (uint32_t i = 0; i < OWN_ROWS; i++) {
-        uint32_t row = first_row + Tile::row(first + i);
+    for (uint32_t i = 0; i < OWN_ROWS; i++)
+        rows[i] = load_terms(search, first_row + Tile::row(first + i));
+#pragma unroll
+    for (uint32_t j = 0; j < OWN_QUERIES; j++) {
+        QueryTerms query = queries[Tile::query(j)];
 
-        live[i] = is_live(search, row);
-        terms[i] = search.flat.terms[min(row, search.flat.n_rows - 1)];
+        lowest[j] = NAN;
+#pragma unroll
+        for (uint32_t i = 0; i < OWN_ROWS; i++)
+            lowest[j] =
+                fminf(lowest[j], bounds(search, query, rows[i], tile.product(first + i, j)).key);
     }
-#pragma unroll
-    for (uint32_t j = 0; j < Tile::WARP_QUERIES / 4; j++) {
-        uint32_t query = first_query + Tile::query(j);
-        QueryTerms query_terms = search.query_terms[min(query, search.pass.n_queries - 1)];
-        float lowest = INFINITY;
+
+    uint32_t first_kept = fold_lanes<OWN_QUERIES>(lowest);
 
 #pragma unroll
-        for (uint32_t i = 0; i < OWN_ROWS; i++) {
-            float key = bounds(search, query_terms, terms[i], tile.product(first + i, j)).key;
+    for (uint32_t j = 0; j < ANN_DIV_CEIL(OWN_QUERIES, 8); j++) {
+        size_t query = first_query + Tile::query(first_kept + j);
 
-            lowest = live[i] ? fminf(lowest, key) : lowest;
-        }
-#pragma unroll
-        for (uint32_t distance = 4; distance < ANN_WARP; distance *= 2)
-            lowest = fminf(lowest, __shfl_xor_sync(ANN_ALL_LANES, lowest, distance));
-        if (ann_lane() < 4 && query < search.pass.n_queries)
-            search.minima[(size_t)query * search.n_groups + group] = ann_key(lowest);
+        if (query < search.pass.n_queries && group < search.n_groups)
+            search.minima[query * search.n_groups + group] = ann_key(lowest[j]);
     }
 }
 
 /* Neighbouring blocks share their rows, so that only the first reads them from memory. */
-template <typename Tile>
+template <typename Tile, AnnScore SCORE>
 static __global__ void __launch_bounds__(Tile::THREADS) group_minima_kernel(FlatSearch search)
 {
     uint32_t query_tiles = ANN_DIV_CEIL(search.pass.n_queries, Tile::QUERIES);
     uint32_t first_row = blockIdx.x / query_tiles * Tile::ROWS;
     uint32_t first_query = blockIdx.x % query_tiles * Tile::QUERIES;
 
+    /* As a constant, it takes the other score's arithmetic out of the unrolled epilogue. */
+    search.pass.score = SCORE;
     ann_await_previous_kernel();
 
     Tile tile = multiply<Tile>(search, first_row, first_query, search.pass.n_queries - first_query);
@@ -187,14 +221,15 @@ static __global__ void __launch_bounds__(Tile::THREADS) group_minima_kernel(Flat
 }
 
 /* Every group has a minimum, infinite if all its rows are dead, so exactly n_chosen are picked. */
-static __global__ void __launch_bounds__(ANN_SELECT_THREADS) choose_groups_kernel(FlatSearch search)
+static __global__ void __launch_bounds__(ANN_SELECT_THREADS, 1)
+    choose_groups_kernel(FlatSearch search)
 {
     const uint32_t *minima = search.minima + (size_t)blockIdx.x * search.n_groups;
     auto groups = [=](uint32_t group) { return ann_candidate(minima[group], group); };
 
     ann_await_previous_kernel();
-    ann_select_gather(search.chosen + (size_t)blockIdx.x * search.n_chosen, groups, search.n_groups,
-                      ann_select_threshold(groups, search.n_groups, search.n_chosen, 0));
+    ann_select(search.chosen + (size_t)blockIdx.x * search.n_chosen, groups, search.n_groups,
+               search.n_chosen, 0);
 }
 
 /* One warp scores one group for one query. */
@@ -226,7 +261,7 @@ static __global__ void __launch_bounds__(GroupTile::THREADS) score_groups_kernel
         ann_candidate(live ? ann_key(key) : ANN_NO_KEY, row);
 }
 
-static __global__ void __launch_bounds__(ANN_SELECT_THREADS) flat_hits_kernel(FlatSearch search)
+static __global__ void __launch_bounds__(ANN_SELECT_THREADS, 1) flat_hits_kernel(FlatSearch search)
 {
     uint32_t n = search.n_chosen * GROUP_ROWS;
     const uint64_t *candidates = search.candidates + (size_t)blockIdx.x * n;
@@ -249,7 +284,7 @@ static void lay_out(FlatSearch *search, AnnArena *arena)
 
     search->n_chosen = scores_all ? search->n_groups : ANN_MIN(search->pass.k, search->n_groups);
     search->query_halves = ann_arena_take<uint16_t>(arena, n * ann_flat_stride(search->flat.dims));
-    search->query_terms = ann_arena_take<QueryTerms>(arena, n);
+    search->query_terms = ann_arena_take<QueryTerms>(arena, n + ManyQueriesTile::QUERIES);
     search->minima = ann_arena_take<uint32_t>(arena, n * search->n_groups);
     search->chosen = ann_arena_take<uint64_t>(arena, n * search->n_chosen);
     search->candidates = ann_arena_take<uint64_t>(arena, n * search->n_chosen * GROUP_ROWS);
@@ -260,14 +295,16 @@ template <typename Tile> static void launch_minima(AnnQueue *queue, const FlatSe
 {
     uint32_t blocks = ANN_DIV_CEIL(search.n_groups, Tile::ROWS / GROUP_ROWS) *
                       ANN_DIV_CEIL(search.pass.n_queries, Tile::QUERIES);
+    auto kernel = search.pass.score == ANN_SCORE_L2 ? group_minima_kernel<Tile, ANN_SCORE_L2>
+                                                    : group_minima_kernel<Tile, ANN_SCORE_DOT>;
 
-    ann_launch_early(queue, group_minima_kernel<Tile>, {blocks, Tile::THREADS, Tile::SHARED_BYTES},
-                     search);
+    ann_launch_early(queue, kernel, {blocks, Tile::THREADS, Tile::SHARED_BYTES}, search);
 }
 
 static void launch_search(AnnQueue *queue, const FlatSearch &search)
 {
     uint32_t n = search.pass.n_queries;
+    AnnGrid selection = {n, ann_select_threads(n, search.pass.k)};
 
     ann_launch(queue, pack_queries_kernel, {n, PACK_THREADS}, search);
     if (search.n_chosen < search.n_groups) {
@@ -277,11 +314,11 @@ static void launch_search(AnnQueue *queue, const FlatSearch &search)
             launch_minima<SomeQueriesTile>(queue, search);
         else
             launch_minima<ManyQueriesTile>(queue, search);
-        ann_launch_early(queue, choose_groups_kernel, {n, ANN_SELECT_THREADS}, search);
+        ann_launch_early(queue, choose_groups_kernel, selection, search);
     }
     ann_launch_early(queue, score_groups_kernel,
                      {{search.n_chosen, n}, GroupTile::THREADS, GroupTile::SHARED_BYTES}, search);
-    ann_launch_early(queue, flat_hits_kernel, {n, ANN_SELECT_THREADS}, search);
+    ann_launch_early(queue, flat_hits_kernel, selection, search);
 }
 
 AnnStatus ann_cuda_flat_search(AnnQueue *queue, const AnnFlat *flat, const AnnBatch *batch)

@@ -11,6 +11,7 @@
 /* A stage holds one 128-byte line of each row and query, as eight chunks of eight halves. */
 constexpr uint32_t ANN_LINE_CHUNKS = 8;
 constexpr uint32_t ANN_CHUNK_HALVES = 8;
+constexpr uint32_t ANN_LINE_BYTES = ANN_LINE_CHUNKS * sizeof(uint4);
 constexpr uint32_t ANN_LINE_HALVES = ANN_LINE_CHUNKS * ANN_CHUNK_HALVES;
 
 template <uint32_t ROWS_, uint32_t QUERIES_, uint32_t WARP_ROWS_, uint32_t WARP_QUERIES_,
@@ -22,8 +23,8 @@ struct AnnHalfTile {
     static constexpr uint32_t WARP_QUERIES = WARP_QUERIES_;
     static constexpr uint32_t STAGES = STAGES_;
     static constexpr uint32_t THREADS = ROWS / WARP_ROWS * (QUERIES / WARP_QUERIES) * ANN_WARP;
-    static constexpr uint32_t STAGE_CHUNKS = (ROWS + QUERIES) * ANN_LINE_CHUNKS;
-    static constexpr uint32_t SHARED_BYTES = STAGES * STAGE_CHUNKS * sizeof(uint4);
+    static constexpr uint32_t STAGE_BYTES = (ROWS + QUERIES) * ANN_LINE_BYTES;
+    static constexpr uint32_t SHARED_BYTES = STAGES * STAGE_BYTES;
 
     float sums[WARP_ROWS / 16][WARP_QUERIES / 8][4];
 
@@ -61,31 +62,34 @@ struct AnnHalfVectors {
 };
 
 /* The XOR puts the same chunk of eight neighbouring lines in eight different banks. */
-static inline __device__ uint32_t ann_chunk_address(const uint4 *lines, uint32_t line,
-                                                    uint32_t chunk)
+static inline __device__ uint32_t ann_chunk_offset(uint32_t line, uint32_t chunk)
 {
-    return __cvta_generic_to_shared(lines + line * ANN_LINE_CHUNKS + (chunk ^ line % 8));
+    return line * ANN_LINE_BYTES + (chunk ^ line % 8) * sizeof(uint4);
+}
+
+/* Where the chunk is absent, this writes zeros and reads nothing. */
+static inline __device__ void ann_fetch_chunk(uint32_t to, const uint16_t *from, bool is_absent)
+{
+    asm volatile("{ .reg .pred absent; setp.ne.u32 absent, %2, 0;"
+                 "  cp.async.cg.shared.global [%0], [%1], 16, absent; }"
+                 :
+                 : "r"(to), "l"(from), "r"((uint32_t)is_absent)
+                 : "memory");
 }
 
 template <uint32_t LINES, uint32_t THREADS>
-static inline __device__ void ann_fetch_lines(uint4 *lines, AnnHalfVectors vectors, uint32_t stride,
+static inline __device__ void ann_fetch_lines(uint32_t to, AnnHalfVectors vectors, uint32_t stride,
                                               uint32_t step)
 {
-    uint32_t chunk = threadIdx.x % ANN_LINE_CHUNKS;
+    uint32_t line = threadIdx.x / ANN_LINE_CHUNKS, chunk = threadIdx.x % ANN_LINE_CHUNKS;
     uint32_t column = step * ANN_LINE_HALVES + chunk * ANN_CHUNK_HALVES;
+    const uint16_t *from = vectors.first + (line * stride + column);
+    int lines_left = column < stride ? (int)min(vectors.count, LINES) - (int)line : 0;
 
 #pragma unroll
-    for (uint32_t first = 0; first < LINES; first += THREADS / ANN_LINE_CHUNKS) {
-        uint32_t line = first + threadIdx.x / ANN_LINE_CHUNKS;
-        bool present = line < vectors.count && column < stride;
-
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                     :
-                     : "r"(ann_chunk_address(lines, line, chunk)),
-                       "l"(vectors.first + (present ? line * stride + column : 0)),
-                       "r"(present ? 16 : 0)
-                     : "memory");
-    }
+    for (uint32_t i = 0; i < LINES; i += THREADS / ANN_LINE_CHUNKS)
+        ann_fetch_chunk(to + ann_chunk_offset(line + i % 8, chunk) + i / 8 * 8 * ANN_LINE_BYTES,
+                        from + (size_t)i * stride, (int)i >= lines_left);
 }
 
 static inline __device__ void ann_load_fragments(uint32_t (&to)[4], uint32_t address)
@@ -107,22 +111,23 @@ static inline __device__ void ann_mma(float (&sums)[4], const uint32_t (&a)[4], 
 
 /* Adds the products over two chunks of a stage. */
 template <typename Tile>
-static inline __device__ void ann_multiply_chunks(Tile *tile, const uint4 *stage, uint32_t chunk)
+static inline __device__ void ann_multiply_chunks(Tile *tile, uint32_t stage, uint32_t chunk)
 {
     uint32_t lane = ann_lane();
     uint32_t row_line = Tile::warp_row() + lane % 16;
     uint32_t query_line = Tile::ROWS + Tile::warp_query() + lane / 16 * 8 + lane % 8;
+    uint32_t row_address = stage + ann_chunk_offset(row_line, chunk + lane / 16);
+    uint32_t query_address = stage + ann_chunk_offset(query_line, chunk + lane / 8 % 2);
     uint32_t rows[Tile::WARP_ROWS / 16][4];
 
 #pragma unroll
     for (uint32_t m = 0; m < Tile::WARP_ROWS / 16; m++)
-        ann_load_fragments(rows[m], ann_chunk_address(stage, row_line + m * 16, chunk + lane / 16));
+        ann_load_fragments(rows[m], row_address + m * 16 * ANN_LINE_BYTES);
 #pragma unroll
     for (uint32_t n = 0; n < Tile::WARP_QUERIES / 16; n++) {
         uint32_t queries[4];
 
-        ann_load_fragments(queries,
-                           ann_chunk_address(stage, query_line + n * 16, chunk + lane / 8 % 2));
+        ann_load_fragments(queries, query_address + n * 16 * ANN_LINE_BYTES);
 #pragma unroll
         for (uint32_t m = 0; m < Tile::WARP_ROWS / 16; m++) {
             ann_mma(tile->sums[m][2 * n], rows[m], queries[0], queries[1]);
@@ -138,15 +143,16 @@ static inline __device__ Tile ann_half_products(AnnHalfVectors rows, AnnHalfVect
 {
     extern __shared__ __align__(128) uint4 ann_stages[];
     uint32_t n_steps = ANN_DIV_CEIL(stride, ANN_LINE_HALVES);
+    uint32_t first_stage = __cvta_generic_to_shared(ann_stages);
     auto stage = [&](uint32_t step) {
-        return ann_stages + step % Tile::STAGES * Tile::STAGE_CHUNKS;
+        return first_stage + step % Tile::STAGES * Tile::STAGE_BYTES;
     };
-    /* Steps past the end commit an empty group, which keeps the count of pending groups even. */
+    /* Steps past the end commit an empty group, which keeps the number in flight constant. */
     auto fetch = [&](uint32_t step) {
         if (step < n_steps) {
             ann_fetch_lines<Tile::ROWS, Tile::THREADS>(stage(step), rows, stride, step);
-            ann_fetch_lines<Tile::QUERIES, Tile::THREADS>(
-                stage(step) + Tile::ROWS * ANN_LINE_CHUNKS, queries, stride, step);
+            ann_fetch_lines<Tile::QUERIES, Tile::THREADS>(stage(step) + Tile::ROWS * ANN_LINE_BYTES,
+                                                          queries, stride, step);
         }
         asm volatile("cp.async.commit_group;" ::: "memory");
     };

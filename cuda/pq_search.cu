@@ -170,7 +170,7 @@ static __device__ void plan_slots(const AnnPqSearch &search, size_t query)
     AnnPqSlot *slots = search.slots + query * search.max_slots;
     uint32_t *first_slots = search.first_slots + query * (search.probe.n_probes + 1);
     auto lists = [=](uint32_t list) { return ann_candidate(ann_key(scores[list]), list); };
-    uint64_t threshold = ann_select_threshold(lists, index.n_lists, search.probe.n_probes, 0);
+    uint64_t threshold = ann_radix_threshold(lists, index.n_lists, search.probe.n_probes, 0);
     uint32_t run = ANN_DIV_CEIL(index.n_lists, ANN_SELECT_THREADS);
     uint32_t first = threadIdx.x * run, end = min(first + run, index.n_lists);
     uint32_t probe = 0, slot = 0;
@@ -255,17 +255,16 @@ static __global__ void __launch_bounds__(ANN_SELECT_THREADS, 1) pq_hits_kernel(A
     ann_await_previous_kernel();
 
     uint32_t n_slots = search.states[blockIdx.x].n_slots;
-    uint64_t threshold = ann_select_threshold(slots, n_slots, search.pass.k, ANN_SELECT_SPARE);
-    uint32_t n_chosen = ann_select_gather(chosen, slots, n_slots, threshold);
+    AnnSelection best = ann_select(chosen, slots, n_slots, search.pass.k, ANN_SELECT_SPARE);
     auto rows = [&](uint32_t i) {
         size_t slot = first_slot + ann_candidate_id(chosen[i / ANN_PQ_GROUP_ROWS]);
         uint32_t key = search.keys[slot * ANN_PQ_GROUP_ROWS + i % ANN_PQ_GROUP_ROWS];
         uint32_t row = search.slots[slot].group * ANN_PQ_GROUP_ROWS + i % ANN_PQ_GROUP_ROWS;
 
-        return ann_candidate(key <= ann_candidate_key(threshold) ? key : ANN_NO_KEY, row);
+        return ann_candidate(key <= ann_candidate_key(best.threshold) ? key : ANN_NO_KEY, row);
     };
 
-    ann_write_hits(search.pass, search.row_overflow, rows, n_chosen * ANN_PQ_GROUP_ROWS,
+    ann_write_hits(search.pass, search.row_overflow, rows, best.count * ANN_PQ_GROUP_ROWS,
                    [](uint32_t) { return INFINITY; });
 }
 
@@ -300,7 +299,7 @@ static void launch_search(AnnQueue *queue, const AnnPqSearch &search)
         launch_project<4, 8>(queue, search);
     ann_launch_early(queue, prepare_kernel, {n + table_blocks, ANN_SELECT_THREADS}, search);
     ann_pq_launch_scan(queue, search);
-    ann_launch_early(queue, pq_hits_kernel, {n, ANN_SELECT_THREADS}, search);
+    ann_launch_early(queue, pq_hits_kernel, {n, ann_select_threads(n, search.pass.k)}, search);
 }
 
 /* A list's own table is used once, so narrowing it costs more than it saves. */

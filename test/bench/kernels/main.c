@@ -27,6 +27,7 @@ enum {
 
 static const double SECONDS_PER_LINE = 0.1;
 
+static void *library;
 static const AnnDevice *device;
 static AnnQueue *queue;
 static const char *filter = "*";
@@ -141,6 +142,25 @@ static void make_rows(void)
                     (AnnRows){seeds, DIMS, random_numbers(N_SEED_ROWS)}, 0.6F, N_ROWS, DIMS);
 }
 
+static void allocate_rows(void)
+{
+    device->release(queue, allocate(N_ROWS, DIMS * sizeof(float)));
+}
+
+static void upload_seeds(void)
+{
+    device->upload(queue, outputs, host_rows, sizeof(host_rows));
+}
+
+static void measure_memory(void)
+{
+    measure("alloc and release of 3 GB", allocate_rows, 4e-9 * N_ROWS * DIMS, "GB");
+    measure("upload", upload_seeds, 1e-9 * sizeof(host_rows), "GB");
+    device->pin(queue, host_rows, sizeof(host_rows));
+    measure("upload, pinned", upload_seeds, 1e-9 * sizeof(host_rows), "GB");
+    device->unpin(queue, host_rows);
+}
+
 static void combine(void)
 {
     device->combine(queue, dense(outputs), dense(rows), 1, (AnnRows){centroids, 0, NULL}, -1,
@@ -229,6 +249,7 @@ static void measure_batches(const char *title, void (*search)(void))
 
     for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++)
         measure_search(title, search, sizes[i], 32);
+    measure_search(title, search, 1000, 8);
 }
 
 static void flat_pack(void)
@@ -327,7 +348,8 @@ int main(int argc, char **argv)
         return 2;
     }
 
-    void *library = dlopen(argv[1], RTLD_NOW);
+    library = dlopen(argv[1], RTLD_NOW);
+
     AnnCudaOpen *open_gpu = library ? (AnnCudaOpen *)dlsym(library, ANN_CUDA_OPEN_SYMBOL) : NULL;
     AnnError error = {0};
 
@@ -341,6 +363,7 @@ int main(int argc, char **argv)
         filter = argv[2];
     printf("%s\n", device->name);
     make_rows();
+    measure_memory();
     measure_training();
     measure_flat();
     measure_pq(96);

@@ -37,6 +37,8 @@ static const PqCase cases[] = {
     {"most lists", {20000, 6, ANN_MAX_LISTS, 3, 4, 6, SUBSPACE, DATA_NORMAL}, 2, 30, 3000, 0},
     {"one long list", {70000, 8, 1, 8, 4, 8, SUBSPACE, DATA_NORMAL}, 1, 25, 1, 10},
     {"several passes", {100, 4, 4, 2, 4, 4, SUBSPACE, DATA_NORMAL}, 2100, 3, 2, 0},
+    {"k of 1", {5000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 5, 1, 12, 10},
+    {"large batch of 8", {400, 4, 9, 2, 4, 4, SUBSPACE, DATA_NORMAL}, 1000, 8, 8, 50},
     {"k of 500", {20000, 8, 50, 8, 4, 8, SUBSPACE, DATA_NORMAL}, 2, 500, 45, 5},
     {"k of 2049", {70000, 6, 50, 6, 4, 0, SUBSPACE, DATA_NORMAL}, 2, 2049, 50, 5},
     {"k beyond all rows", {6000, 8, 20, 4, 4, 8, CLUSTER, DATA_NORMAL}, 2, 7000, 12, 5},
