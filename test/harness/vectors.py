@@ -1,5 +1,6 @@
 """pgvector's metrics and formats, and loading tables through binary COPY."""
 
+import select
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,7 +17,7 @@ ELEMENT_FORMATS = {"vector": ">f4", "halfvec": ">f2"}
 
 COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 COPY_TRAILER = struct.pack(">h", -1)
-COPY_CHUNK_BYTES = 1 << 20
+COPY_CHUNK_BYTES = 1 << 19
 
 
 def literal(vector: Vectors) -> str:
@@ -48,6 +49,15 @@ def copy_tuples(vectors: Vectors, first_id: int, type_name: str) -> bytes:
     return tuples.tobytes()
 
 
+def drain(connection: Connection) -> None:
+    """Waits until all is sent. libpq moves its whole backlog at every write, which is quadratic."""
+    writable = select.poll()
+    writable.register(connection.fileno(), select.POLLOUT | select.POLLIN)
+    while connection.pgconn.flush():
+        writable.poll()
+        connection.pgconn.consume_input()
+
+
 def copy_rows(
     connection: Connection,
     vectors: Vectors,
@@ -62,6 +72,7 @@ def copy_rows(
         copy.write(COPY_HEADER)
         for start in range(0, len(vectors), step):
             copy.write(copy_tuples(vectors[start : start + step], first_id + start, type_name))
+            drain(connection)
         copy.write(COPY_TRAILER)
 
 
