@@ -77,6 +77,8 @@ $(BENCH_CLIENT): $(wildcard test/bench/client/*.[ch]) $(TOOLS)
 
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) \
 	$(MAMBA_EXE) $(CONDA_EXE))
+# conda-forge has no psycopg for libpq 16, so that one comes from PyPI.
+PSYCOPG_FOR_16 = s/- psycopg$$/- pip\n  - pip:\n      - psycopg[binary]/
 
 $(CURDIR)/build/env%/.complete: environment.yml
 	$(if $(CONDA),,$(error Install micromamba, mamba or conda, and a private PostgreSQL is set up \
@@ -85,8 +87,9 @@ $(CURDIR)/build/env%/.complete: environment.yml
 	@echo "Installing PostgreSQL $* and pgvector into build/env$* (once; about 1.5 GB)"
 	@rm -rf $(@D)
 	@mkdir -p build
-	@sed 's/postgresql=[0-9]*/postgresql=$*/' $< > $(@D).yml
-	@CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $(CONDA) env create -q -p $(@D) -f $(@D).yml
+	@sed 's/postgresql=[0-9]*/postgresql=$*/; $(PSYCOPG_FOR_$*)' $< > $(@D).yml
+	@CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $(CONDA) env create -p $(@D) -f $(@D).yml \
+		> $(@D).log 2>&1 || { tail -n 40 $(@D).log; exit 1; }
 	@touch $@
 
 build/venv/.complete:

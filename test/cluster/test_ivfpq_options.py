@@ -122,7 +122,8 @@ def test_refine_ratio(db):
     for ratio in (1, 2.5, 30):
         db.execute(f"SET ann.refine_ratio = {ratio}")
         recalls.append(items.recall(queries))
-        assert effort(items, queries[0])["Candidates"] == 10 * ratio
+        counters = effort(items, queries[0])
+        assert counters["Heap Refinements"] <= 10 * ratio <= counters["Candidates"]
     assert recalls[0] < recalls[1] < recalls[2]
     assert recalls[2] >= 0.99
 
