@@ -5,7 +5,7 @@
 
 #include "cpu/cpu.h"
 
-#define ELEMENTS_PER_TASK 65536
+#define ELEMENTS_PER_TASK 262144
 #define PRODUCT_TILE 512
 #define GRAM_TILE 192
 #define GRAM_DEPTH 4096

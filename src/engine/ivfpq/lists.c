@@ -101,7 +101,8 @@ AnnStatus ann_ivfpq_make_lists(AnnPqBuild *build)
         .width = build->dims,
         .groups = &all_rows,
         .n_groups = 1,
-        .balanced = true,
+        /* Inner products favour the few long rows, which need small lists of their own. */
+        .balanced = ann_frame_score(build->frame) == ANN_SCORE_L2,
         .cancelled = build->cancelled,
     };
 

@@ -6,7 +6,9 @@
 
 #define RUNGS 48
 /* Standard errors between the recall measured and the recall promised. */
-#define MARGIN 3
+#define MARGIN 2.5
+/* Real queries are never quite like the rows, so only this share of the misses allowed is used. */
+#define MISS_BUDGET 0.9
 /* Misses assumed on top of those seen, since a sample with none has no standard error. */
 #define UNSEEN_MISSES 3
 
@@ -69,8 +71,9 @@ static double safe_recall(const Grid *grid, size_t w, size_t p, uint32_t k)
     double n = (double)grid->n_queries;
     double mean = grid->sums[w][p] / n;
     double variance = fmax(grid->squares[w][p] / n - mean * mean, 0);
+    double misses = k - mean + MARGIN * sqrt(variance / n) + UNSEEN_MISSES / n;
 
-    return (mean - MARGIN * sqrt(variance / n) - UNSEEN_MISSES / n) / k;
+    return 1 - misses / k / MISS_BUDGET;
 }
 
 /*
