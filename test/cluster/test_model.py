@@ -1,0 +1,119 @@
+"""Random writes, rollbacks, vacuums, engine kills and server crashes, checked against a sort.
+
+ANN_MODEL_CRASHES and ANN_MODEL_SEED choose a longer or another run.
+"""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import psycopg
+
+from harness.cluster import scalar, wait_until
+from harness.vectors import copy_rows
+from live import compare, create_both, kill_engine, make_data, state
+
+CRASHES = int(os.environ.get("ANN_MODEL_CRASHES", "8"))
+SEED = int(os.environ.get("ANN_MODEL_SEED", "0"))
+DATA = make_data(6000, width=24)
+IDS = len(DATA.rows)
+
+
+def some_ids(random):
+    first = int(random.integers(IDS))
+    return first, min(IDS, first + int(random.choice([1, 50, 1500])))
+
+
+def replace_rows(db, random):
+    first, end = some_ids(random)
+    with db.transaction(force_rollback=random.random() < 0.25):
+        db.execute("DELETE FROM items WHERE id >= %s AND id < %s", [first, end])
+        copy_rows(db, random.choice(DATA.rows, end - first), first_id=first)
+
+
+def delete_rows(db, random):
+    db.execute("DELETE FROM items WHERE id >= %s AND id < %s AND id %% 3 = 0", some_ids(random))
+
+
+def update_rows(db, random):
+    change = random.choice(["note = 1", "v = v + v", "v = CASE WHEN id %% 9 > 0 THEN v END"])
+    db.execute(f"UPDATE items SET {change} WHERE id >= %s AND id < %s", some_ids(random))
+
+
+def search(db, random):
+    k = int(random.choice([1, 10, 300, 2 * IDS]))
+    compare(db, random.choice(DATA.queries), k, exact=random.random() < 0.5)
+
+
+def command(text):
+    return lambda db, random: db.execute(text)
+
+
+def stop_engine(db, random):
+    with suppress(ProcessLookupError):
+        kill_engine(db)
+
+
+STEPS = {
+    replace_rows: 10,
+    delete_rows: 2,
+    update_rows: 3,
+    search: 8,
+    command("VACUUM (INDEX_CLEANUP on) items"): 3,
+    command("SELECT ann_maintain('items_v')"): 2,
+    command("REINDEX INDEX items_v"): 0.3,
+    command("CHECKPOINT"): 0.5,
+    stop_engine: 0.5,
+}
+
+
+def work_until_crash(db, random):
+    weights = np.array(list(STEPS.values()))
+    try:
+        while True:
+            random.choice(list(STEPS), p=weights / weights.sum())(db, random)
+    except psycopg.OperationalError:
+        if not db.closed:
+            raise
+
+
+def accepts_connections(cluster):
+    with suppress(psycopg.OperationalError), cluster.connect():
+        return True
+    return False
+
+
+def crash_during_work(cluster, random):
+    """Killing one backend makes the postmaster end all others and recover."""
+    recoveries = cluster.log().count("reinitializing")
+    with cluster.connect() as db, ThreadPoolExecutor() as pool:
+        victim = db.info.backend_pid
+        work = pool.submit(work_until_crash, db, random.spawn(1)[0])
+        time.sleep(0.05 + random.random() * 0.6)
+        os.kill(victim, signal.SIGKILL)
+        work.result()
+    wait_until(lambda: cluster.log().count("reinitializing") > recoveries, "recovery began")
+    wait_until(lambda: accepts_connections(cluster), "recovery ended")
+
+
+def test_model(own_cluster, method):
+    random = np.random.default_rng(SEED)
+    with own_cluster.connect() as db:
+        create_both(db, method, DATA)
+    for _ in range(CRASHES):
+        crash_during_work(own_cluster, random)
+        with own_cluster.connect() as db:
+            db.execute("SELECT ann_verify('items_v')")
+            compare(db, random.choice(DATA.queries), exact=True)
+    assert own_cluster.log().count("was terminated by signal") == CRASHES
+
+    with own_cluster.connect() as db:
+        db.execute("VACUUM (INDEX_CLEANUP on) items")
+        db.execute("SELECT ann_maintain('items_v')")
+        maintained = state(db)
+        assert maintained.rows == scalar(db, "SELECT count(*) FROM items")
+        db.execute("REINDEX INDEX items_v")
+        assert maintained.bytes <= 2 * state(db).bytes + (256 << 10), "pages have leaked"
