@@ -4,6 +4,7 @@
  *
  * The frame is centred on the first rows and keeps a scale of 1, which any later row fits.
  */
+#include <stdlib.h>
 #include <string.h>
 
 #include "device/formulas.h"
@@ -165,6 +166,7 @@ static void publish(AnnPart *part, Entries entries)
         part->log.places[part->n_entries++] = place;
     }
     part->flat.n_rows = part->n_ranked;
+    free(atomic_exchange(&part->address_book, NULL));
 }
 
 AnnStatus ann_part_append(AnnQueue *queue, AnnPart *part, const void *entries, size_t bytes)

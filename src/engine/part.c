@@ -89,6 +89,7 @@ void ann_part_close(AnnQueue *queue, AnnPart *part)
     release(queue, part->segment.data);
     release(queue, part->tombstones.device);
     free(part->tombstones.host);
+    free(part->address_book);
     free(part->log.places);
     free(part->frame.centre);
     free(part->wild);
@@ -118,7 +119,8 @@ static void describe_ivfpq(const AnnPart *part, char *text, size_t size)
 {
     static const char *const ROTATIONS[] = {"auto", "pca", "random", "none"};
     const AnnPqShape *shape = &part->segment.info.shape;
-    AnnEffort usual = ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.95F});
+    AnnEffort usual =
+        ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.95F}, NULL);
 
     (void)snprintf(text, size,
                    ", \"n_lists\": %u, \"longest_list\": %u, \"pq_dim\": %u, \"pq_bits\": %u, "

@@ -33,8 +33,15 @@ typedef struct AnnSegmentBytes {
     size_t size;
 } AnnSegmentBytes;
 
+/* The ranked rows that a search may return. Wild rows are always candidates. */
+typedef struct AnnMask {
+    const uint32_t *hidden; /* device, as AnnBatch.dead */
+    uint32_t n_ranked;      /* that are not hidden */
+} AnnMask;
+
 /* What a part will do for one round. */
 typedef struct AnnEffort {
+    AnnMask mask;
     /* Candidates are the lowest by a strict lower bound, so no nearer row is left out. */
     bool exact;
     /* How many candidates hold the k nearest rows at the target recall; at least k. */
@@ -61,8 +68,11 @@ size_t ann_part_device_bytes(const AnnPart *part);
 uint32_t ann_part_live_rows(const AnnPart *part);
 uint32_t ann_part_live_wild_rows(const AnnPart *part);
 
-/* The effort is exact where that was asked for, costs no more, or alone reaches the target. */
-AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params);
+/*
+ * The effort is exact where that was asked for, costs no more, or alone reaches the target. Without
+ * a mask, all live rows count. With one, the target holds however far from the query its rows lie.
+ */
+AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params, const AnnMask *mask);
 
 /*
  * Gives each query up to n_wanted candidates, ordered by their `lower`, so wild rows come first.

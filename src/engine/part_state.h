@@ -23,6 +23,8 @@ typedef struct AnnTombstones {
     size_t n_words;
 } AnnTombstones;
 
+typedef struct AnnAddressBook AnnAddressBook;
+
 struct AnnPart {
     AnnPartKind kind;
     AnnFrame frame;
@@ -37,6 +39,7 @@ struct AnnPart {
     AnnTid *tids; /* of ranked rows */
     AnnWildRow *wild;
     AnnTombstones tombstones;
+    AnnAddressBook *_Atomic address_book; /* NULL until a mask needs it; free() it when stale */
 
     AnnSegment segment; /* empty in a log */
     struct {

@@ -7,6 +7,8 @@
 #define EXACT_SHARE 8
 /* For a caller who sets n_probes where calibration found no window. */
 #define FALLBACK_REFINE_RATIO 8
+/* Calibration saw only near neighbours. A mask's may be far, where estimates blur more of them. */
+#define MASKED_REFINE_FACTOR 1.5
 
 /* A point between two rows or columns of the calibration. */
 typedef struct Between {
@@ -105,18 +107,20 @@ static double exact_window(const AnnPart *part, uint32_t k)
 
 /* False where only an exact round will do. */
 static bool plan_probes(const AnnPart *part, const AnnSearchParams *params, uint32_t k,
-                        AnnEffort *effort)
+                        bool is_masked, AnnEffort *effort)
 {
     const AnnCalibration *calibration = &part->segment.info.calibration;
-    uint32_t n_live = part->n_ranked - part->n_dead_ranked;
+    uint32_t n_live = effort->mask.n_ranked;
 
-    if (params->target_recall >= 1 || k >= n_live / EXACT_SHARE)
+    if (params->target_recall >= 1 || k >= n_live / (is_masked ? 1 : EXACT_SHARE))
         return false;
 
     Estimate chosen = estimate(calibration, k, params->target_recall);
 
-    /* Among dead rows, the k nearest live ones are as far away as a larger number once were. */
-    if (part->n_dead_ranked > 0) {
+    if (is_masked) {
+        chosen = (Estimate){part->ivfpq.n_lists, chosen.refine_ratio * MASKED_REFINE_FACTOR};
+    } else if (part->n_dead_ranked > 0) {
+        /* Among dead rows, the k nearest live ones are as far away as a larger number once were. */
         double spread = (double)k * part->n_ranked / n_live;
         double wider = estimate(calibration, spread, params->target_recall).n_probes;
 
@@ -128,7 +132,7 @@ static bool plan_probes(const AnnPart *part, const AnnSearchParams *params, uint
             return false;
         chosen = (Estimate){part->ivfpq.n_lists, FALLBACK_REFINE_RATIO};
     }
-    if (params->n_probes > 0)
+    if (params->n_probes > 0 && !is_masked)
         chosen.n_probes = params->n_probes;
     if (params->refine_ratio > 0)
         chosen.refine_ratio = params->refine_ratio;
@@ -142,15 +146,16 @@ static bool plan_probes(const AnnPart *part, const AnnSearchParams *params, uint
     return true;
 }
 
-AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params)
+AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params, const AnnMask *mask)
 {
     uint32_t k = ANN_MAX(params->k, 1);
-    AnnEffort effort = {0};
+    AnnMask live = {part->tombstones.device, part->n_ranked - part->n_dead_ranked};
+    AnnEffort effort = {.mask = mask ? *mask : live};
 
-    if (part->kind == ANN_PART_IVFPQ && plan_probes(part, params, k, &effort))
+    if (part->kind == ANN_PART_IVFPQ && plan_probes(part, params, k, mask != NULL, &effort))
         return effort;
     /* One more than there are shows the caller that none is left. */
-    effort.window = round_count(exact_window(part, k), k, part->n_ranked - part->n_dead_ranked + 1);
+    effort.window = round_count(exact_window(part, k), k, effort.mask.n_ranked + 1);
     effort.exact = true;
     effort.probe = (AnnProbe){true, part->ivfpq.n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32};
     return effort;

@@ -49,7 +49,7 @@ AnnStatus ann_part_search(AnnQueue *queue, const AnnPart *part, const AnnEffort 
                           AnnCandidate *candidates, uint32_t *n_found)
 {
     uint32_t n_wild = ANN_MIN(n_wanted, ann_part_live_wild_rows(part));
-    uint32_t k = ANN_MIN(n_wanted - n_wild, part->n_ranked - part->n_dead_ranked);
+    uint32_t k = ANN_MIN(n_wanted - n_wild, effort->mask.n_ranked);
 
     for (size_t q = 0; q < n_queries; q++)
         n_found[q] = list_wild_rows(part, candidates + q * n_wanted, n_wild);
@@ -62,7 +62,7 @@ AnnStatus ann_part_search(AnnQueue *queue, const AnnPart *part, const AnnEffort 
     AnnQueryFrame *frames = ann_scope_host(&scope, sizeof(AnnQueryFrame) * n_queries);
     AnnHit *hits = ann_scope_host(&scope, sizeof(AnnHit) * n_queries * k);
     AnnBatch batch = {ann_frame_score(&part->frame), framed, n_queries, k,
-                      part->tombstones.device,       hits};
+                      effort->mask.hidden,           hits};
     bool estimated = part->kind == ANN_PART_IVFPQ && !effort->exact;
 
     if (queue->error.status)

@@ -10,13 +10,16 @@ typedef union Control {
     char bytes[CMSG_SPACE(sizeof(int))];
 } Control;
 
-AnnSearchLayout ann_search_layout(const AnnSearchRequest *request, uint32_t n_queries)
+AnnSearchLayout ann_search_layout(const AnnRequest *request)
 {
+    const AnnSearchRequest *each = &request->search.request;
+    size_t n_queries = request->search.n_queries;
     AnnSearchLayout layout;
 
-    layout.results = (size_t)n_queries * request->dims * sizeof(float);
-    layout.candidates = layout.results + (size_t)n_queries * sizeof(AnnSearchResult);
-    layout.end = layout.candidates + (size_t)n_queries * request->capacity * sizeof(AnnCandidate);
+    layout.results = n_queries * each->dims * sizeof(float);
+    layout.candidates = layout.results + n_queries * sizeof(AnnSearchResult);
+    layout.mask = layout.candidates + n_queries * each->capacity * sizeof(AnnCandidate);
+    layout.end = layout.mask + request->search.n_mask_tids * sizeof(AnnTid);
     return layout;
 }
 

@@ -152,6 +152,7 @@ typedef struct AnnRequest {
         struct {
             AnnSearchRequest request;
             uint32_t n_queries;
+            uint32_t n_mask_tids; /* 0 for no mask */
         } search;
         struct {
             uint32_t part;   /* position in the manifest */
@@ -192,14 +193,18 @@ static_assert(sizeof(AnnRequest) == 72, "message layout");
 static_assert(sizeof(AnnReply) == 264, "message layout");
 static_assert(sizeof(AnnGreeting) == 276, "message layout");
 
-/* Offsets in the scratch of a search, which starts with the queries. */
+/*
+ * Offsets in the scratch of a search, which starts with the queries. The mask lists the only ranked
+ * rows to consider, where an AnnTid with offset 0 stands for its whole block.
+ */
 typedef struct AnnSearchLayout {
     size_t results;
     size_t candidates;
+    size_t mask;
     size_t end;
 } AnnSearchLayout;
 
-AnnSearchLayout ann_search_layout(const AnnSearchRequest *request, uint32_t n_queries);
+AnnSearchLayout ann_search_layout(const AnnRequest *request);
 
 /* Each moves one whole message, with a descriptor unless that is -1. False if the peer is gone. */
 bool ann_message_send(int socket, const void *message, size_t bytes, int descriptor);

@@ -27,7 +27,9 @@ def unit_command(program: Path, options: argparse.Namespace) -> list[str | Path]
     if options.device == "gpu":
         command += ["--gpu", cuda_library()]
     if options.sanitizer:
-        command[:0] = ["compute-sanitizer", "--error-exitcode=1", "--tool", options.sanitizer]
+        # The programs provoke failed allocations, which are API errors.
+        flags = ["--error-exitcode=1", "--report-api-errors=no", f"--tool={options.sanitizer}"]
+        command[:0] = ["compute-sanitizer", *flags]
     return [*command, *options.rest]
 
 

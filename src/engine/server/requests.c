@@ -49,14 +49,15 @@ static void drop_scratch(AnnConnection *connection)
     ann_region_destroy(&connection->scratch);
 }
 
-static void search_scratch(AnnConnection *connection, const AnnSearchBatch *batch, AnnError *error)
+static void search_scratch(AnnConnection *connection, AnnSearchLayout layout, AnnSearchBatch *batch,
+                           AnnError *error)
 {
     const AnnSearchRequest *request = &batch->request;
-    AnnSearchLayout layout = ann_search_layout(request, batch->n_queries);
     char *scratch = connection->scratch.data;
 
     if (!check(layout.end <= connection->scratch.bytes, error))
         return;
+    batch->mask = (const AnnTid *)(scratch + layout.mask);
     for (size_t q = 0; q < batch->n_queries; q++) {
         batch->queries[q] = (float *)scratch + q * request->dims;
         batch->results[q] = (AnnSearchResult *)(scratch + layout.results) + q;
@@ -86,11 +87,15 @@ static void search(AnnConnection *connection, const AnnRequest *request, AnnErro
     if (!check(n_queries > 0 && n_queries <= MAX_BATCH_QUERIES, error))
         return;
 
-    AnnSearchBatch batch = {request->search.request, n_queries, calloc(n_queries, sizeof(void *)),
-                            calloc(n_queries, sizeof(void *)), calloc(n_queries, sizeof(void *))};
+    AnnSearchBatch batch = {.request = request->search.request,
+                            .n_queries = n_queries,
+                            .queries = calloc(n_queries, sizeof(void *)),
+                            .results = calloc(n_queries, sizeof(void *)),
+                            .candidates = calloc(n_queries, sizeof(void *)),
+                            .n_mask_tids = request->search.n_mask_tids};
 
     if (batch.queries && batch.results && batch.candidates)
-        search_scratch(connection, &batch, error);
+        search_scratch(connection, ann_search_layout(request), &batch, error);
     else
         ann_fail(error, ANN_NO_MEMORY, "out of host memory");
     free(batch.queries);

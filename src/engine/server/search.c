@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/mask.h"
 #include "protocol/clock.h"
 
 typedef struct Plan {
@@ -16,7 +17,23 @@ static bool has_rows(const AnnResidentPart *part)
     return part->part && ann_part_live_rows(part->part) > 0;
 }
 
-static void make_plan(const AnnResident *resident, const AnnSearchParams *params, Plan *plan)
+static AnnEffort plan_part(AnnScope *scope, AnnPart *part, const AnnSearchBatch *batch)
+{
+    if (batch->n_mask_tids == 0)
+        return ann_part_plan(part, &batch->request.params, NULL);
+
+    AnnMask mask = ann_part_mask(scope, part, batch->mask, batch->n_mask_tids);
+
+    return ann_part_plan(part, &batch->request.params, &mask);
+}
+
+static uint32_t count_eligible(const AnnPart *part, const AnnEffort *effort)
+{
+    return effort->mask.n_ranked + ann_part_live_wild_rows(part);
+}
+
+static void make_plan(AnnScope *scope, const AnnResident *resident, const AnnSearchBatch *batch,
+                      Plan *plan)
 {
     uint64_t shared_window = 0;
     uint64_t loose_window = 0;
@@ -28,13 +45,13 @@ static void make_plan(const AnnResident *resident, const AnnSearchParams *params
         if (!has_rows(&resident->parts[i]))
             continue;
 
-        const AnnPart *part = resident->parts[i].part;
+        AnnPart *part = resident->parts[i].part;
         const AnnEffort *effort = &plan->efforts[i];
 
-        plan->efforts[i] = ann_part_plan(part, params);
+        plan->efforts[i] = plan_part(scope, part, batch);
         plan->result.exact &= effort->exact;
         plan->result.n_probes += effort->probe.n_probes;
-        plan->n_live += ann_part_live_rows(part);
+        plan->n_live += count_eligible(part, effort);
         n_wild += ann_part_live_wild_rows(part);
         /* Bounds from codes lie well below the truth, and would crowd out other parts' rows. */
         if (effort->probe.exact)
@@ -82,7 +99,7 @@ static void search_parts(AnnQueue *queue, const AnnResident *resident, const Pla
             continue;
 
         const AnnPart *part = resident->parts[i].part;
-        uint32_t n_wanted = ANN_MIN(most, ann_part_live_rows(part));
+        uint32_t n_wanted = ANN_MIN(most, count_eligible(part, &plan->efforts[i]));
 
         if (ann_part_search(queue, part, &plan->efforts[i], batch->queries, batch->n_queries,
                             n_wanted, found, n_found) != ANN_OK)
@@ -100,9 +117,10 @@ static void search_locked(AnnQueue *queue, const AnnResident *resident, const An
 {
     const AnnSearchRequest *request = &batch->request;
     int64_t start_ns = ann_clock_ns();
+    ANN_SCOPED AnnScope scope = {.queue = queue};
     Plan plan;
 
-    make_plan(resident, &request->params, &plan);
+    make_plan(&scope, resident, batch, &plan);
 
     bool fits =
         plan.result.n_candidates <= request->capacity && resident->pool->device == queue->device;

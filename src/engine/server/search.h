@@ -11,6 +11,8 @@ typedef struct AnnSearchBatch {
     const float **queries;
     AnnSearchResult **results;
     AnnCandidate **candidates;
+    const AnnTid *mask;
+    uint32_t n_mask_tids; /* 0 for no mask */
 } AnnSearchBatch;
 
 /*

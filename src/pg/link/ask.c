@@ -16,12 +16,11 @@
 #define MAX_UPLOADS 20
 #define FIRST_CAPACITY 64
 
-typedef struct Question {
+typedef struct Inquiry {
     AnnSearchRequest request;
-    const float *queries;
-    uint32 n_queries;
+    const AnnQuestion *question;
     AnnAnswer *answers;
-} Question;
+} Inquiry;
 
 static void keep_answer(AnnAnswer *answer, const AnnSearchResult *result,
                         const AnnCandidate *candidates)
@@ -51,22 +50,22 @@ static bool await_slot(const AnnLink *link, AnnSlot *slot)
     return true;
 }
 
-static AnnStatus use_slot(const AnnLink *link, AnnSlot *slot, Question *question)
+static AnnStatus use_slot(const AnnLink *link, AnnSlot *slot, Inquiry *inquiry)
 {
-    slot->request = question->request;
+    slot->request = inquiry->request;
     slot->request.capacity = ANN_SLOT_CANDIDATES;
-    memcpy(slot->query, question->queries, question->request.dims * sizeof(float));
+    memcpy(slot->query, inquiry->question->queries, inquiry->request.dims * sizeof(float));
     ann_slot_submit(link->slots, slot, link->id);
     if (!await_slot(link, slot))
         return ANN_GONE;
     if (slot->status == ANN_OK)
-        keep_answer(question->answers, &slot->result, slot->candidates);
+        keep_answer(inquiry->answers, &slot->result, slot->candidates);
     else if (slot->status == ANN_TOO_LARGE)
-        question->request.capacity = Max(question->request.capacity, slot->result.n_candidates);
+        inquiry->request.capacity = Max(inquiry->request.capacity, slot->result.n_candidates);
     return (AnnStatus)slot->status;
 }
 
-static AnnStatus ask_by_slot(const AnnLink *link, Question *question)
+static AnnStatus ask_by_slot(const AnnLink *link, Inquiry *inquiry)
 {
     AnnSlot *slot = ann_slot_claim(link->slots, link->id);
     volatile AnnStatus status = ANN_TOO_LARGE;
@@ -75,7 +74,7 @@ static AnnStatus ask_by_slot(const AnnLink *link, Question *question)
         return status;
     PG_TRY();
     {
-        status = use_slot(link, slot, question);
+        status = use_slot(link, slot, inquiry);
     }
     PG_FINALLY();
     {
@@ -85,42 +84,45 @@ static AnnStatus ask_by_slot(const AnnLink *link, Question *question)
     return status;
 }
 
-static AnnStatus ask_by_socket(AnnLink *link, Question *question, AnnError *error)
+static AnnStatus ask_by_socket(AnnLink *link, Inquiry *inquiry, AnnError *error)
 {
-    AnnSearchLayout layout = ann_search_layout(&question->request, question->n_queries);
+    const AnnQuestion *question = inquiry->question;
     AnnRequest request = {.kind = ANN_REQUEST_SEARCH,
-                          .search = {question->request, question->n_queries}};
+                          .search = {inquiry->request, question->n_queries, question->n_mask_tids}};
+    AnnSearchLayout layout = ann_search_layout(&request);
 
     if (ann_link_reserve(link, layout.end, error) != ANN_OK)
         return (AnnStatus)error->status;
     memcpy(link->scratch, question->queries, layout.results);
+    if (question->n_mask_tids > 0)
+        memcpy(link->scratch + layout.mask, question->mask, layout.end - layout.mask);
 
     const AnnSearchResult *results = (const AnnSearchResult *)(link->scratch + layout.results);
     const AnnCandidate *candidates = (const AnnCandidate *)(link->scratch + layout.candidates);
 
     if (ann_link_call(link, &request, NULL, error) == ANN_TOO_LARGE)
-        question->request.capacity = results[0].n_candidates;
+        inquiry->request.capacity = results[0].n_candidates;
     if (error->status != ANN_OK)
         return (AnnStatus)error->status;
     for (size_t q = 0; q < question->n_queries; q++)
-        keep_answer(&question->answers[q], &results[q],
-                    candidates + q * question->request.capacity);
+        keep_answer(&inquiry->answers[q], &results[q], candidates + q * inquiry->request.capacity);
     if (question->n_queries == 1)
         ann_link_trim(link);
     return ANN_OK;
 }
 
-static AnnStatus ask_once(AnnLink *link, Question *question, AnnError *error)
+static AnnStatus ask_once(AnnLink *link, Inquiry *inquiry, AnnError *error)
 {
-    if (question->n_queries == 1 && question->request.capacity <= ANN_SLOT_CANDIDATES) {
-        AnnStatus status = ask_by_slot(link, question);
+    if (inquiry->question->n_queries == 1 && inquiry->question->n_mask_tids == 0 &&
+        inquiry->request.capacity <= ANN_SLOT_CANDIDATES) {
+        AnnStatus status = ask_by_slot(link, inquiry);
 
         if (status == ANN_GONE)
             ann_link_close(link);
         if (status == ANN_OK || status == ANN_STALE || status == ANN_GONE)
             return status;
     }
-    return ask_by_socket(link, question, error);
+    return ask_by_socket(link, inquiry, error);
 }
 
 static void warn_alone(Relation index, const char *reason)
@@ -131,14 +133,13 @@ static void warn_alone(Relation index, const char *reason)
                       errdetail("The reason: %s.", reason)));
 }
 
-bool ann_ask(Relation index, const AnnMetaHeader *header, const AnnSearchParams *params,
-             const float *queries, uint32 n_queries, AnnAnswer *answers)
+bool ann_ask(Relation index, const AnnMetaHeader *header, const AnnQuestion *question,
+             AnnAnswer *answers)
 {
-    Question question = {
-        {ann_meta_key(index, header), header->version, header->dims, FIRST_CAPACITY, *params},
-        queries,
-        n_queries,
-        answers};
+    Inquiry inquiry = {{ann_meta_key(index, header), header->version, header->dims, FIRST_CAPACITY,
+                        question->params},
+                       question,
+                       answers};
     int n_restarts = 0;
     int n_uploads = 0;
     AnnLink *link;
@@ -148,7 +149,7 @@ bool ann_ask(Relation index, const AnnMetaHeader *header, const AnnSearchParams 
 
         error.status = ANN_OK;
 
-        AnnStatus status = ask_once(link, &question, &error);
+        AnnStatus status = ask_once(link, &inquiry, &error);
 
         if (status == ANN_OK)
             return true;

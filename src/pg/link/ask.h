@@ -4,16 +4,24 @@
 
 #include "pg/store/meta.h"
 
+typedef struct AnnQuestion {
+    AnnSearchParams params;
+    const float *queries; /* prepared, ranked rows of the index's width */
+    uint32 n_queries;
+    uint32 n_mask_tids; /* 0 for no mask */
+    const AnnTid *mask; /* as protocol/message.h describes it */
+} AnnQuestion;
+
 typedef struct AnnAnswer {
     AnnSearchResult result;
     AnnCandidate *candidates; /* palloc'd */
 } AnnAnswer;
 
 /*
- * The queries are prepared, ranked rows of the index's width. The header must have been read after
- * the snapshot was taken. Returns false if the engine cannot help, and the caller searches alone.
+ * Gives an answer for each query. The header must have been read after the snapshot was taken.
+ * Returns false if the engine cannot help, and the caller searches alone.
  */
-bool ann_ask(Relation index, const AnnMetaHeader *header, const AnnSearchParams *params,
-             const float *queries, uint32 n_queries, AnnAnswer *answers);
+bool ann_ask(Relation index, const AnnMetaHeader *header, const AnnQuestion *question,
+             AnnAnswer *answers);
 
 #endif

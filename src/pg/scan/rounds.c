@@ -67,12 +67,12 @@ bool ann_rounds_next(AnnScan *scan)
     AnnSearch *search = &scan->search;
     Relation index = scan->descriptor->indexRelation;
     AnnMetaHeader header = ann_meta_read_header(index);
-    AnnSearchParams params = next_params(search);
-    AnnRound round = {.k = params.k};
+    AnnQuestion question = {next_params(search), search->prepared_query, 1};
+    AnnRound round = {.k = question.params.k};
 
     /* With another width the operator raises its error, if and when a row gets that far. */
     if (header.dims != (uint32)search->query->dims ||
-        !ann_ask(index, &header, &params, search->prepared_query, 1, &round.answer))
+        !ann_ask(index, &header, &question, &round.answer))
         return false;
     if (search->round.k == 0)
         search->first_window = round.answer.result.window;

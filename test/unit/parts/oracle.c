@@ -84,7 +84,8 @@ static void check_bounds(const Table *table, uint32_t query, const AnnCandidate 
 
 double check_exact(AnnQueue *queue, const AnnPart *part, const Table *table, uint32_t n_wanted)
 {
-    AnnEffort effort = ann_part_plan(part, &(AnnSearchParams){.k = n_wanted, .target_recall = 1});
+    AnnEffort effort =
+        ann_part_plan(part, &(AnnSearchParams){.k = n_wanted, .target_recall = 1}, NULL);
     Answers answers = search(queue, part, table, &effort, n_wanted);
     bool *found = allocate(table->n_rows, sizeof(bool));
     uint32_t n_live = 0;
@@ -177,7 +178,7 @@ static void check_mean_recall(const Table *table, const AnnSearchParams *params,
 AnnEffort check_recall(AnnQueue *queue, const AnnPart *part, const Table *table,
                        AnnSearchParams params)
 {
-    AnnEffort effort = ann_part_plan(part, &params);
+    AnnEffort effort = ann_part_plan(part, &params, NULL);
     Answers answers = search(queue, part, table, &effort, effort.window);
     bool *found = allocate(table->n_rows, sizeof(bool));
     bool valid = CHECK(!effort.exact && effort.window >= params.k,

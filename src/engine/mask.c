@@ -1,0 +1,130 @@
+#include "engine/mask.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/part_state.h"
+#include "engine/support/sampling.h"
+
+/*
+ * A part's rows in buckets of neighbouring addresses, about one row to each, so that a mask costs
+ * in proportion to its own size. It is one block of memory.
+ */
+struct AnnAddressBook {
+    uint64_t lowest; /* key */
+    uint64_t highest;
+    uint32_t block_keys; /* above every offset */
+    uint32_t shift;
+    uint32_t *starts; /* of each bucket, and the end */
+    uint32_t *rows;
+    AnnTid *tids;
+};
+
+static uint64_t block_of(AnnTid tid)
+{
+    return (uint64_t)tid.block_high << 16 | tid.block_low;
+}
+
+static uint64_t key_of(const AnnAddressBook *book, AnnTid tid)
+{
+    return block_of(tid) * book->block_keys + tid.offset;
+}
+
+static uint32_t bucket_of(const AnnAddressBook *book, uint64_t key)
+{
+    return (uint32_t)((key - book->lowest) >> book->shift);
+}
+
+static AnnAddressBook measure(const AnnTid *tids, size_t n_rows)
+{
+    AnnAddressBook book = {.lowest = UINT64_MAX};
+
+    for (size_t row = 0; row < n_rows; row++)
+        book.block_keys = ANN_MAX(book.block_keys, tids[row].offset + 1U);
+    for (size_t row = 0; row < n_rows; row++) {
+        book.lowest = ANN_MIN(book.lowest, key_of(&book, tids[row]));
+        book.highest = ANN_MAX(book.highest, key_of(&book, tids[row]));
+    }
+    while ((book.highest - book.lowest) >> book.shift >= 2 * n_rows)
+        book.shift++;
+    return book;
+}
+
+static AnnAddressBook *write_book(AnnQueue *queue, const AnnTid *tids, size_t n_rows)
+{
+    ANN_SCOPED AnnScope scope = {.queue = queue};
+    AnnAddressBook shape = measure(tids, n_rows);
+    size_t n_buckets = (size_t)bucket_of(&shape, shape.highest) + 1;
+    uint32_t *buckets = ann_scope_host(&scope, sizeof(uint32_t) * n_rows);
+    AnnAddressBook *book = ann_host_resize(
+        queue, NULL,
+        sizeof(*book) + sizeof(uint32_t) * (n_buckets + 1 + n_rows) + sizeof(AnnTid) * n_rows);
+
+    if (!book)
+        return NULL;
+    *book = shape;
+    book->starts = (uint32_t *)(book + 1);
+    book->rows = book->starts + n_buckets + 1;
+    book->tids = (AnnTid *)(book->rows + n_rows);
+    for (size_t row = 0; row < n_rows; row++)
+        buckets[row] = bucket_of(book, key_of(book, tids[row]));
+    ann_sort_by_label(book->rows, book->starts, buckets, n_rows, n_buckets);
+    for (size_t i = 0; i < n_rows; i++)
+        book->tids[i] = tids[book->rows[i]];
+    return book;
+}
+
+/* Most parts are never masked, so the first thread that needs a book writes it. */
+static const AnnAddressBook *open_book(AnnQueue *queue, AnnPart *part)
+{
+    AnnAddressBook *present = atomic_load(&part->address_book);
+
+    if (present)
+        return present;
+
+    AnnAddressBook *book = write_book(queue, part->tids, part->n_ranked);
+
+    if (atomic_compare_exchange_strong(&part->address_book, &present, book))
+        return book;
+    free(book);
+    return present;
+}
+
+static void show(const AnnAddressBook *book, AnnTid tid, uint32_t *hidden)
+{
+    uint64_t first = ANN_MAX(key_of(book, tid), book->lowest);
+    uint64_t last =
+        ANN_MIN(key_of(book, tid) + (tid.offset ? 0 : book->block_keys - 1), book->highest);
+
+    if (tid.offset >= book->block_keys || first > last)
+        return;
+    for (size_t i = book->starts[bucket_of(book, first)];
+         i < book->starts[bucket_of(book, last) + 1]; i++) {
+        uint64_t key = key_of(book, book->tids[i]);
+
+        if (key >= first && key <= last)
+            hidden[book->rows[i] / 32] &= ~(1U << book->rows[i] % 32);
+    }
+}
+
+AnnMask ann_part_mask(AnnScope *scope, AnnPart *part, const AnnTid *shown, size_t n_shown)
+{
+    size_t n_words = ANN_DIV_CEIL((size_t)part->n_ranked, 32);
+    const AnnAddressBook *book = n_words > 0 ? open_book(scope->queue, part) : NULL;
+    uint32_t *hidden = ann_scope_host(scope, sizeof(uint32_t) * n_words);
+    AnnMask mask = {0};
+
+    if (!book || !hidden)
+        return mask;
+    memset(hidden, 0xFF, sizeof(uint32_t) * n_words);
+    for (size_t i = 0; i < n_shown; i++)
+        show(book, shown[i], hidden);
+    for (size_t word = 0; word < n_words; word++) {
+        if (word < part->tombstones.n_words)
+            hidden[word] |= part->tombstones.host[word];
+        if (hidden[word] != UINT32_MAX)
+            mask.n_ranked += (uint32_t)__builtin_popcount(~hidden[word]);
+    }
+    mask.hidden = ann_scope_upload(scope, hidden, sizeof(uint32_t) * n_words);
+    return mask;
+}
