@@ -8,7 +8,7 @@ from harness.process import core_count
 from harness.vectors import ELEMENT_FORMATS, OPERATORS
 
 PEER = "hnsw"
-METHODS = ["gpu_ivfpq", "gpu_flat", PEER]
+METHODS = ["gpu_ivfpq", "gpu_cagra", "gpu_flat", PEER]
 EXACT_METHODS = ["gpu_flat"]
 DEFAULT = "default"
 K = 10
