@@ -25,7 +25,7 @@ Files = dict[str, Path]
 
 CACHE = ROOT / "build/bundle-cache"
 PYTHON_PACKAGES = ["psycopg", "psycopg_c", "psycopg_binary", "typing_extensions"]
-SOURCES = ["pyproject.toml", "sql", "expected", "specs", "test"]
+SOURCES = ["README.md", "docs", "pyproject.toml", "sql", "expected", "specs", "test"]
 FASHION_LICENCE = Path("/usr/share/doc/dataset-fashion-mnist/copyright")
 
 
