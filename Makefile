@@ -1,8 +1,10 @@
 # These goals run against a private server; dev.mk calls back here to build the extension.
-DEV_GOALS = demo test start stop psql bundle bench lint
+DEV_GOALS = demo test test-package start stop psql bundle bench lint
 
 ifneq ($(filter $(DEV_GOALS),$(MAKECMDGOALS)),)
 include dev.mk
+else ifeq ($(MAKECMDGOALS),dist)
+include package.mk
 else
 
 PG_CONFIG ?= pg_config
@@ -54,6 +56,11 @@ ifeq ($(NVCC),)
 	@echo "nvcc was not found, so ann is built with the CPU device alone."
 endif
 
+$(call native_objects,$(ENGINE_SOURCES)): | check-openblas
+check-openblas:
+	@echo '#include <cblas.h>' | $(CC) $(NATIVE_CPPFLAGS) -E - >/dev/null || \
+		{ echo "ann needs a C compiler and OpenBLAS (on Debian, libopenblas-dev)." >&2; exit 1; }
+
 install: install-binaries
 install-binaries: $(BINARIES)
 	$(MKDIR_P) '$(DESTDIR)$(pkglibdir)'
@@ -73,5 +80,7 @@ endef
 $(foreach folder,$(sort $(dir $(wildcard test/unit/*/*.c))), \
 	$(eval $(call unit_program,$(notdir $(folder:/=)))))
 
-.PHONY: install-binaries uninstall-binaries unit
+include package.mk
+
+.PHONY: check-openblas install-binaries uninstall-binaries unit
 endif

@@ -43,6 +43,9 @@ demo: extension
 test: unit-programs $(BENCH_CLIENT)
 	@$(RUN) harness.suite $(ARGS)
 
+test-package: $(TOOLS)
+	@$(RUN) pytest test/package $(ARGS)
+
 start: extension
 	@$(RUN) harness.server start
 
@@ -102,7 +105,7 @@ FILES ?= $(shell find src cuda test -type f \( -name '*.[ch]' -o -name '*.cu' -o
 	-o -name '*.py' \) 2>/dev/null | sort)
 LINT_C = $(filter %.c,$(FILES))
 LINT_PYTHON = $(filter %.py,$(FILES))
-LINT_TYPED = $(filter-out test/cluster/%,$(LINT_PYTHON))
+LINT_TYPED = $(filter-out test/cluster/% test/package/test_%,$(LINT_PYTHON))
 LINT_LAYOUT = $(filter %.c %.h %.cu %.cuh,$(FILES))
 LINT_FLAGS = -std=c17 -D_GNU_SOURCE -Isrc -fopenmp -Wall -Wextra -Wno-unused-parameter \
 	-isystem $(call pg_config,includedir) -isystem $(call pg_config,includedir-server)
@@ -133,4 +136,5 @@ lint-mypy:
 
 comma = ,
 
-.PHONY: demo test start psql stop bench bundle lint extension unit-programs $(LINTERS)
+.PHONY: demo test test-package start psql stop bench bundle lint extension unit-programs \
+	$(LINTERS)

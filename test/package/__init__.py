@@ -1,0 +1,1 @@
+"""Tests of the source archive and the Debian package."""
