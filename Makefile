@@ -1,5 +1,5 @@
 # These goals run against a private server; dev.mk calls back here to build the extension.
-DEV_GOALS = demo test test-package start stop psql bundle bench lint
+DEV_GOALS = demo test test-clients test-package start stop psql bundle bench lint
 
 ifneq ($(filter $(DEV_GOALS),$(MAKECMDGOALS)),)
 include dev.mk

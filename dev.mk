@@ -34,7 +34,8 @@ endif
 pg_config = $(shell $(SERVER_CONFIG) --$(1))
 BUILD = $(MAKE) --no-print-directory -s -j$(JOBS) PG_CONFIG=$(SERVER_CONFIG) OBJ_DIR=$(OBJ_DIR)
 RUN = ANN_PG_CONFIG=$(SERVER_CONFIG) ANN_BUILD_DIR=$(abspath $(OBJ_DIR)) \
-	PYTHONPATH=$(CURDIR)/test $(PYTHON) -u -m
+	PYTHONPATH=$(CURDIR)/test $(or $(PYTHON_FOR_RUN),$(PYTHON)) -u -m
+CLIENTS_PYTHON = $(CURDIR)/build/clients/bin/python
 BENCH_CLIENT = $(OBJ_DIR)/bench-client
 
 demo: extension
@@ -42,6 +43,10 @@ demo: extension
 
 test: unit-programs $(BENCH_CLIENT)
 	@$(RUN) harness.suite $(ARGS)
+
+test-clients: PYTHON_FOR_RUN = $(CLIENTS_PYTHON)
+test-clients: extension build/clients/.complete
+	@$(RUN) pytest test/clients $(ARGS)
 
 test-package: $(TOOLS)
 	@$(RUN) pytest test/package $(ARGS)
@@ -101,11 +106,19 @@ build/venv/.complete:
 	$(@D)/bin/pip install -q h5py matplotlib mypy numpy 'psycopg[binary]' pytest ruff
 	@touch $@
 
-FILES ?= $(shell find src cuda test -type f \( -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' \
-	-o -name '*.py' \) 2>/dev/null | sort)
+build/clients/.complete: examples/requirements.txt | $(TOOLS)
+	@echo "Installing the examples' Python packages into build/clients (once; about 400 MB)"
+	@$(PYTHON) -m venv --clear $(@D)
+	@$(CLIENTS_PYTHON) -m pip install -q --no-compile -r $< pytest pyyaml
+	@touch $@
+
+FILES ?= $(shell find src cuda test examples contrib -type f \( -name '*.[ch]' -o -name '*.cu' \
+	-o -name '*.cuh' -o -name '*.py' \) 2>/dev/null | sort)
 LINT_C = $(filter %.c,$(FILES))
 LINT_PYTHON = $(filter %.py,$(FILES))
-LINT_TYPED = $(filter-out test/cluster/% test/package/test_%,$(LINT_PYTHON))
+# Tests have no annotations, and the client libraries are not installed beside mypy.
+UNTYPED = test/cluster/% test/clients/% test/package/test_% examples/% contrib/%
+LINT_TYPED = $(filter-out $(UNTYPED),$(LINT_PYTHON))
 LINT_LAYOUT = $(filter %.c %.h %.cu %.cuh,$(FILES))
 LINT_FLAGS = -std=c17 -D_GNU_SOURCE -Isrc -fopenmp -Wall -Wextra -Wno-unused-parameter \
 	-isystem $(call pg_config,includedir) -isystem $(call pg_config,includedir-server)
@@ -136,5 +149,5 @@ lint-mypy:
 
 comma = ,
 
-.PHONY: demo test test-package start psql stop bench bundle lint extension unit-programs \
-	$(LINTERS)
+.PHONY: demo test test-clients test-package start psql stop bench bundle lint extension \
+	unit-programs $(LINTERS)
