@@ -15,6 +15,9 @@ from harness.cluster import scalar, wait_until
 from harness.plans import explain, scans_index
 from harness.vectors import copy_rows, literal
 
+# For tests of what all methods share. This one builds fastest.
+ANY_METHOD = "gpu_flat"
+
 NEAREST = "SELECT id, v <-> %(q)s FROM items ORDER BY v <-> %(q)s LIMIT %(k)s"
 # Adding zero hides the distance from every index.
 SORTED = "SELECT id, v <-> %(q)s FROM items ORDER BY (v <-> %(q)s) + random() * 0 LIMIT %(k)s"
@@ -95,6 +98,25 @@ def kill_engine(db, number=signal.SIGKILL):
     pid = scalar(db, "SELECT engine_pid FROM ann_devices")
     os.kill(pid, number)
     return pid
+
+
+def create_gate(db, row_id):
+    """`gate(id)` is true, but for this row only once `db` has called `open_gate`."""
+    db.execute(f"""
+        CREATE FUNCTION gate(id integer) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+            IF id = {row_id} THEN PERFORM pg_advisory_xact_lock_shared(1); END IF;
+            RETURN true;
+        END $$;
+        SELECT pg_advisory_lock(1)""")
+
+
+def wait_at_gate(db):
+    waiting = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+    wait_until(lambda: scalar(db, waiting), "the gate was reached")
+
+
+def open_gate(db):
+    db.execute("SELECT pg_advisory_unlock(1)")
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """The commands that build, rebuild and copy indexes."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -9,20 +11,25 @@ from harness.cluster import scalar, wait_until
 from harness.plans import explain
 from harness.vectors import copy_rows, literal
 from live import (
+    ANY_METHOD,
     assert_sound,
     churner,
     compare,
     create_both,
+    create_gate,
     create_index,
     create_table,
     kill_engine,
     make_data,
+    open_gate,
     running,
     state,
+    wait_at_gate,
 )
 
 DATA = make_data(6000)
-WIDE = make_data(20_000, width=768)
+WIDE = make_data(3000, width=768)
+LONG = make_data(20_000)
 
 REWRITES = [
     "REINDEX INDEX items_v",
@@ -38,8 +45,7 @@ OUTSIDE_TRANSACTIONS = [
 ]
 
 
-@pytest.fixture
-def used_table(db, method):
+def make_used_table(db, method):
     create_both(db, method, DATA)
     db.execute("CREATE INDEX items_id ON items (id); SET min_parallel_index_scan_size = 0")
     db.execute("DELETE FROM items WHERE id % 7 = 0")
@@ -48,7 +54,8 @@ def used_table(db, method):
 
 
 @pytest.mark.parametrize("command", REWRITES + OUTSIDE_TRANSACTIONS)
-def test_command(db, used_table, command):
+def test_command(db, method, command):
+    make_used_table(db, method)
     db.execute(command)
     copy_rows(db, DATA.queries[:100], first_id=200_000)
     assert_sound(db, DATA)
@@ -57,7 +64,8 @@ def test_command(db, used_table, command):
 @pytest.mark.parametrize(
     "command", [*REWRITES, "DROP INDEX items_v", "SELECT ann_maintain('items_v')"]
 )
-def test_rollback(db, used_table, command):
+def test_rollback(db, command):
+    make_used_table(db, ANY_METHOD)
     with db.transaction(force_rollback=True):
         db.execute(command)
         copy_rows(db, DATA.queries[:100], first_id=200_000)
@@ -66,11 +74,11 @@ def test_rollback(db, used_table, command):
     assert_sound(db, DATA)
 
 
-def test_savepoints_and_prepared_transactions(make_cluster, method):
+def test_savepoints_and_prepared_transactions(make_cluster):
     cluster = make_cluster({"max_prepared_transactions": 2})
     nearest = "SELECT id FROM items ORDER BY v <-> %s LIMIT 1"
     with cluster.connect() as db:
-        create_both(db, method, DATA)
+        create_both(db, ANY_METHOD, DATA)
         db.execute("BEGIN; SAVEPOINT first")
         copy_rows(db, DATA.queries[:1], first_id=100_000)
         db.execute("ROLLBACK TO first")
@@ -94,14 +102,14 @@ def test_concurrent_build_under_writes(cluster, db, method):
     assert_sound(db, DATA)
 
 
-def test_200_partitions(db, method):
+def test_200_partitions(db):
     db.execute("CREATE TABLE items (id integer, v vector(32)) PARTITION BY HASH (id)")
     for i in range(200):
         db.execute(
             f"CREATE TABLE part_{i} PARTITION OF items FOR VALUES WITH (MODULUS 200, REMAINDER {i})"
         )
     copy_rows(db, DATA.rows)
-    create_index(db, method)
+    create_index(db, ANY_METHOD)
     db.execute("SET enable_seqscan = off")
     plan = explain(db, "SELECT id FROM items ORDER BY v <-> %s LIMIT 5", literal(DATA.rows[0]))
     assert plan.count("Index Scan") == 200
@@ -110,10 +118,10 @@ def test_200_partitions(db, method):
     assert max(db.execute(sizes).fetchone()) <= 32 << 10
 
 
-def test_database_from_a_template_is_independent(own_cluster, method):
+def test_database_from_a_template_is_independent(own_cluster):
     own_cluster.execute("CREATE DATABASE original")
     with own_cluster.connect("original") as db:
-        create_both(db, method, DATA)
+        create_both(db, ANY_METHOD, DATA)
         copy_rows(db, -DATA.rows, first_id=100_000)
     own_cluster.execute("CREATE DATABASE copy TEMPLATE original")
     with own_cluster.connect("original") as original, own_cluster.connect("copy") as copy:
@@ -133,50 +141,56 @@ def test_dump_and_restore(own_cluster, method):
         assert_sound(db, DATA)
 
 
-def test_toasted_table_is_scanned_in_parallel(db, method):
+def test_toasted_table_is_scanned_in_parallel(db):
     create_table(db, WIDE.rows)
     messages = []
     db.add_notice_handler(lambda notice: messages.append(notice.message_primary))
     db.execute("SET client_min_messages = debug1; SET max_parallel_maintenance_workers = 3")
-    create_index(db, method)
+    db.execute("SET min_parallel_table_scan_size = '1MB'")
+    create_index(db, ANY_METHOD)
     assert "ann is scanning the table with 3 parallel workers" in messages
     assert state(db).rows == len(WIDE.rows)
     assert_sound(db, WIDE)
 
 
-def build_phase(db):
-    return scalar(db, "SELECT max(phase) FROM pg_stat_progress_create_index")
-
-
 @pytest.mark.parametrize("phase", ["scanning table", "training and encoding"])
 @pytest.mark.parametrize("mishap", ["cancel", "engine killed"])
 def test_mishap_in_a_build(own_cluster, phase, mishap):
-    # Many rounds of k-means keep the build in training long enough to be caught there.
-    slow = "CREATE INDEX items_v ON items USING gpu_ivfpq (v) WITH (kmeans_n_iters = 60)"
-    with own_cluster.connect() as db, own_cluster.connect() as builder:
-        create_table(db, WIDE.rows)
-        scalar(db, "SELECT engine_pid FROM ann_devices")
-        with ThreadPoolExecutor() as pool:
-            build = pool.submit(builder.execute, slow)
-            while build_phase(db) != f"building index: {phase}":
-                assert not build.done()
-            if mishap == "cancel":
-                builder.cancel()
-                assert isinstance(build.exception(), psycopg.errors.QueryCanceled)
-                wait_until(
-                    lambda: scalar(db, "SELECT memory_used = 0 FROM ann_devices"), "it was freed"
-                )
-                create_index(builder, "gpu_ivfpq")
-            else:
-                kill_engine(db)
-                build.result()
-        assert state(db).log_rows == 0
-        assert_sound(db, WIDE)
+    build_index = f"CREATE INDEX items_v ON items USING {ANY_METHOD} (v) WHERE gate(id)"
+    progress = "SELECT max(phase) FROM pg_stat_progress_create_index"
+    with (
+        own_cluster.connect() as db,
+        own_cluster.connect() as builder,
+        ThreadPoolExecutor() as pool,
+    ):
+        create_table(db, LONG.rows)
+        create_gate(db, len(LONG.rows) - 1)
+        build = pool.submit(builder.execute, build_index)
+        wait_at_gate(db)
+        assert scalar(db, "SELECT memory_used FROM ann_devices") > 0
+        engine = kill_engine(db, signal.SIGSTOP)
+        if phase != "scanning table":
+            open_gate(db)
+        wait_until(lambda: scalar(db, progress) == f"building index: {phase}", "the phase began")
+        if mishap == "cancel":
+            builder.cancel()
+            assert isinstance(build.exception(), psycopg.errors.QueryCanceled)
+            os.kill(engine, signal.SIGCONT)
+            wait_until(
+                lambda: scalar(db, "SELECT memory_used = 0 FROM ann_devices"), "it was freed"
+            )
+            build = pool.submit(builder.execute, build_index)
+        else:
+            os.kill(engine, signal.SIGKILL)
+        db.execute("SELECT pg_advisory_unlock_all()")
+        build.result()
+        assert (state(db).rows, state(db).log_rows) == (len(LONG.rows), 0)
+        db.execute("SELECT ann_verify('items_v')")
 
 
-def test_dropped_index_is_freed(own_cluster, method):
+def test_dropped_index_is_freed(own_cluster):
     with own_cluster.connect() as db:
-        create_both(db, method, DATA)
+        create_both(db, ANY_METHOD, DATA)
         db.execute("SELECT ann_prewarm('items_v')")
         assert scalar(db, "SELECT memory_used FROM ann_devices") > 0
         db.execute("DROP INDEX items_v")

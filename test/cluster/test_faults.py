@@ -11,6 +11,7 @@ import pytest
 from harness.cluster import scalar, wait_until
 from harness.vectors import copy_rows, literal
 from live import (
+    ANY_METHOD,
     assert_sound,
     churner,
     compare,
@@ -28,9 +29,9 @@ SEARCH = f"SELECT id FROM items ORDER BY v <-> '{literal(DATA.queries[0])}' LIMI
 
 
 @pytest.fixture
-def own_db(own_cluster, method):
+def own_db(own_cluster):
     with own_cluster.connect() as db:
-        create_both(db, method, DATA)
+        create_both(db, ANY_METHOD, DATA)
         yield db
 
 
@@ -39,14 +40,16 @@ def replace_engine(db, number):
     wait_until(lambda: scalar(db, "SELECT engine_pid FROM ann_devices") != old, "it was replaced")
 
 
-def test_engine_killed_under_load(own_cluster, own_db):
-    with running(own_cluster, searcher(DATA), searcher(DATA), churner(DATA, 0)):
-        for _ in range(5):
-            time.sleep(0.3)
-            replace_engine(own_db, signal.SIGKILL)
-    assert own_db.execute("SELECT restarts, gpu_failed FROM ann_devices").fetchone() == (5, False)
-    assert "terminating any other active server processes" not in own_cluster.log()
-    assert_sound(own_db, DATA)
+def test_engine_killed_under_load(own_cluster, method):
+    with own_cluster.connect() as db:
+        create_both(db, method, DATA)
+        with running(own_cluster, searcher(DATA), searcher(DATA), churner(DATA, 0)):
+            for _ in range(5):
+                time.sleep(0.3)
+                replace_engine(db, signal.SIGKILL)
+        assert db.execute("SELECT restarts, gpu_failed FROM ann_devices").fetchone() == (5, False)
+        assert "terminating any other active server processes" not in own_cluster.log()
+        assert_sound(db, DATA)
 
 
 def test_hung_engine_is_replaced_and_waits_can_be_cancelled(own_db):
@@ -61,10 +64,10 @@ def test_hung_engine_is_replaced_and_waits_can_be_cancelled(own_db):
     assert scalar(own_db, "SELECT restarts FROM ann_devices") == 1
 
 
-def test_engine_that_keeps_crashing_moves_to_the_cpu(make_cluster, method):
+def test_engine_that_keeps_crashing_moves_to_the_cpu(make_cluster):
     cluster = make_cluster({"ann.device": "auto"})
     with cluster.connect() as db:
-        create_both(db, method, DATA)
+        create_both(db, ANY_METHOD, DATA)
         for _ in range(3):
             replace_engine(db, signal.SIGSEGV)
         assert db.execute("SELECT kind, gpu_failed FROM ann_devices").fetchone() == ("cpu", True)
@@ -89,12 +92,12 @@ def test_engine_ends_with_the_server(own_cluster, own_db, mode):
     assert not os.path.exists(f"/proc/{engine}")
 
 
-def test_without_a_worker_slot_everything_still_works(make_cluster, method):
+def test_without_a_worker_slot_everything_still_works(make_cluster):
     cluster = make_cluster({"max_worker_processes": 0})
     with cluster.connect() as db:
         warnings = []
         db.add_notice_handler(lambda notice: warnings.append(notice.message_hint))
-        create_both(db, method, DATA)
+        create_both(db, ANY_METHOD, DATA)
         copy_rows(db, DATA.queries[100:], first_id=100_000)
         compare(db, DATA.queries[0], exact=True)
         assert "max_worker_processes" in warnings[0]
@@ -143,10 +146,10 @@ def test_unlogged_table_is_empty_and_usable_after_a_crash(own_cluster, method):
         assert_sound(db, DATA)
 
 
-def test_build_without_wal_survives_a_crash(make_cluster, method):
+def test_build_without_wal_survives_a_crash(make_cluster):
     cluster = make_cluster({"wal_level": "minimal", "max_wal_senders": 0, "wal_skip_threshold": 0})
     with cluster.connect() as db:
-        create_both(db, method, DATA)
+        create_both(db, ANY_METHOD, DATA)
     cluster.crash()
     with cluster.connect() as db:
         assert_sound(db, DATA)
@@ -162,12 +165,14 @@ def damage(path, random):
         file.write(random.bytes(random.choice([1, 4, 16])))
 
 
-def test_damaged_pages_give_errors_and_no_crash(own_cluster, method):
+def test_damaged_pages_give_errors_and_no_crash(own_cluster):
     with own_cluster.connect() as db:
         create_table(db, DATA.rows[:3000])
         for copy in range(40):
             predicate = f"note IS DISTINCT FROM {copy}"
-            db.execute(f"CREATE INDEX copy_{copy} ON items USING {method} (v) WHERE {predicate}")
+            db.execute(
+                f"CREATE INDEX copy_{copy} ON items USING {ANY_METHOD} (v) WHERE {predicate}"
+            )
         copy_rows(db, DATA.queries, first_id=100_000)
         paths = [scalar(db, f"SELECT pg_relation_filepath('copy_{copy}')") for copy in range(40)]
     own_cluster.stop()
@@ -191,5 +196,5 @@ def test_damaged_pages_give_errors_and_no_crash(own_cluster, method):
         assert scalar(db, "SELECT restarts FROM ann_devices") == 0
         db.execute("REINDEX TABLE items")
         db.execute("SELECT ann_verify(index) FROM ann_indexes")
-    assert len(hints) >= 20
+    assert len(hints) >= 40
     assert all("REINDEX" in hint for hint in hints), hints

@@ -108,7 +108,7 @@ def test_model(own_cluster, method):
         with own_cluster.connect() as db:
             db.execute("SELECT ann_verify('items_v')")
             compare(db, random.choice(DATA.queries), exact=True)
-    assert own_cluster.log().count("was terminated by signal") == CRASHES
+    assert own_cluster.log().count("reinitializing") == CRASHES
 
     with own_cluster.connect() as db:
         db.execute("VACUUM (INDEX_CLEANUP on) items")

@@ -5,10 +5,13 @@ import time
 from harness.cluster import scalar, wait_until
 from harness.vectors import copy_rows, literal
 from live import (
+    ANY_METHOD,
     assert_sound,
     churner,
     compare,
     create_both,
+    create_index,
+    create_table,
     make_data,
     running,
     searcher,
@@ -36,7 +39,7 @@ def test_standby_on_a_cpu_follows_the_primary_and_takes_over(make_cluster, metho
             running(standby, searcher(DATA)),
         ):
             for _ in range(4):
-                time.sleep(1)
+                time.sleep(0.5)
                 db.execute("SELECT ann_maintain('items_v')")
         standby.catch_up_with(primary)
         standby.promote()
@@ -47,13 +50,13 @@ def test_standby_on_a_cpu_follows_the_primary_and_takes_over(make_cluster, metho
             assert_sound(promoted, DATA)
 
 
-def test_standby_keeps_rows_that_are_dead_on_the_primary(own_cluster, method):
-    data = make_data(3000, width=600)
+def test_standby_keeps_rows_that_are_dead_on_the_primary(own_cluster):
+    data = make_data(20)
     nearest = "SELECT id FROM items ORDER BY v <-> %s LIMIT 1"
     with own_cluster.connect() as db:
-        db.execute("CREATE TABLE items (id integer, v vector(600)) WITH (fillfactor = 100)")
-        copy_rows(db, data.rows[:20])
-        db.execute(f"CREATE INDEX items_v ON items USING {method} (v)")
+        # Any read prunes a page that is nearly full, and that is a recovery conflict of its own.
+        create_table(db, data.rows)
+        create_index(db, ANY_METHOD)
         with own_cluster.standby(PATIENT) as standby, standby.connect() as old:
             standby.catch_up_with(own_cluster)
             old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SET enable_seqscan = off; SELECT 1")
@@ -64,10 +67,10 @@ def test_standby_keeps_rows_that_are_dead_on_the_primary(own_cluster, method):
             assert scalar(old, nearest, literal(data.rows[7])) == 7
 
 
-def test_recovery_to_a_point_in_time(own_cluster, method):
+def test_recovery_to_a_point_in_time(own_cluster):
     target = {"recovery_target_name": "middle", "recovery_target_action": "promote"}
     with own_cluster.standby(target) as restored, own_cluster.connect() as db:
-        create_both(db, method, DATA)
+        create_both(db, ANY_METHOD, DATA)
         copy_rows(db, -DATA.rows[:3000], first_id=100_000)
         db.execute("SELECT pg_create_restore_point('middle')")
         db.execute("DELETE FROM items")

@@ -1,14 +1,17 @@
 """Inserts, updates, deletes and VACUUM, and the maintenance that follows them."""
 
+import os
 import time
 
 import numpy as np
 import psycopg
 import pytest
 
+from harness import truth
 from harness.cluster import scalar, wait_until
 from harness.vectors import copy_rows, literal
 from live import (
+    ANY_METHOD,
     assert_sound,
     churner,
     compare,
@@ -24,7 +27,9 @@ from live import (
 )
 
 DATA = make_data(12_000)
+SECONDS = float(os.environ.get("ANN_CHURN_SECONDS", "4"))
 NEAREST_ID = "SELECT id FROM items ORDER BY v <-> %s LIMIT 1"
+NEAREST_IDS = "SELECT id FROM items ORDER BY v <-> %s LIMIT 10"
 
 
 def test_next_query_finds_a_committed_row(cluster, db, method):
@@ -65,12 +70,12 @@ def test_update_of_another_column(db, method, indexed):
     assert_sound(db, DATA)
 
 
-def test_merge_takes_the_indexed_version_of_an_old_update_chain(cluster, db, method):
+def test_merge_takes_the_indexed_version_of_an_old_update_chain(cluster, db):
     create_table(db, DATA.rows, options="WITH (fillfactor = 40)")
     with cluster.connect(db.info.dbname) as old:
         old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         db.execute("UPDATE items SET v = %s WHERE id = 5", [literal(DATA.queries[0])])
-        create_index(db, method)
+        create_index(db, ANY_METHOD)
         copy_rows(db, DATA.queries[1:], first_id=100_000)
         assert scalar(db, "SELECT ann_maintain('items_v')")
     db.execute("SET ann.target_recall = 1; SET enable_seqscan = off")
@@ -99,9 +104,11 @@ def test_index_created_empty_settles_like_a_fresh_build(db, method):
         compare(db, data.queries[first // 10_000])
     wait_for_maintenance(db)
     settled = state(db)
+    db.execute("SET enable_seqscan = off")
     assert settled.segments <= 3
     assert settled.log_rows < 2048
-    assert np.mean([compare(db, query) for query in data.queries]) >= 0.94
+    found = [[row[0] for row in db.execute(NEAREST_IDS, [literal(q)])] for q in data.queries]
+    assert truth.recall(np.array(found), truth.nearest(data.rows, data.queries, "l2")) >= 0.94
     db.execute("REINDEX INDEX items_v")
     assert settled.bytes <= 1.5 * state(db).bytes
 
@@ -124,7 +131,7 @@ def test_writes_vacuum_and_searches_at_once(cluster, db, method):
     before = state(db).bytes
     loops = [churner(DATA, 0), churner(DATA, 500), vacuumer, searcher(DATA), searcher(DATA)]
     with running(cluster, *loops, database=db.info.dbname):
-        time.sleep(10)
+        time.sleep(SECONDS)
     db.execute("VACUUM items")
     wait_for_maintenance(db)
     assert scalar(db, "SELECT count(*) FROM items") == len(DATA.rows)
@@ -140,8 +147,7 @@ def test_temporary_table_trains_itself(db, method):
     assert (state(db).segments, state(db).log_rows) == (1, 0)
 
 
-def test_maintenance_gives_way_to_ddl(cluster, db, method):
-    db.execute("CREATE TABLE gate ()")
+def test_maintenance_gives_way_to_ddl(cluster, db):
     db.execute("""
         CREATE FUNCTION slow(v vector) RETURNS vector IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
             PERFORM pg_sleep(0.01) FROM pg_stat_activity
@@ -149,7 +155,7 @@ def test_maintenance_gives_way_to_ddl(cluster, db, method):
             RETURN v;
         END $$""")
     create_table(db, DATA.rows[:6000])
-    db.execute(f"CREATE INDEX items_v ON items USING {method} ((slow(v)::vector(32)))")
+    db.execute(f"CREATE INDEX items_v ON items USING {ANY_METHOD} ((slow(v)::vector(32)))")
     copy_rows(db, DATA.rows[6000:], first_id=6000)
     busy = """SELECT count(*) FROM pg_stat_activity
         WHERE query = 'maintaining index items_v' AND wait_event = 'PgSleep'"""
@@ -160,8 +166,8 @@ def test_maintenance_gives_way_to_ddl(cluster, db, method):
     db.execute("SELECT ann_verify('items_v')")
 
 
-def test_serializable_transactions_conflict_through_the_index(cluster, db, method):
-    create_both(db, method, DATA)
+def test_serializable_transactions_conflict_through_the_index(cluster, db):
+    create_both(db, ANY_METHOD, DATA)
     query = literal(DATA.queries[0])
     with cluster.connect(db.info.dbname) as other:
         for connection in (db, other):

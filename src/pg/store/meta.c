@@ -12,18 +12,11 @@
 StaticAssertDecl(sizeof(AnnMetaHeader) == 40, "stored layout");
 StaticAssertDecl(sizeof(AnnMetaPart) == 40, "stored layout");
 StaticAssertDecl(sizeof(AnnExtent) == 12, "stored layout");
-StaticAssertDecl(MAXALIGN(SizeOfPageHeaderData) + sizeof(AnnMeta) <= BLCKSZ,
-                 "ann needs pages of at least 8 kB");
+StaticAssertDecl(sizeof(AnnMeta) <= ANN_PAGE_PAYLOAD, "ann needs pages of at least 8 kB");
 
-void ann_report_damage(Relation index, const char *detail)
-{
-    ereport(ERROR, (errcode(ERRCODE_INDEX_CORRUPTED),
-                    errmsg("index \"%s\" is damaged", RelationGetRelationName(index)),
-                    errdetail_internal("%s", detail), errhint("REINDEX it.")));
-    pg_unreachable();
-}
+static const AnnPageOwner meta_owner = {.page_id = ANN_PAGE_ID};
 
-static uint64 random_id(void)
+uint64 ann_random_id(void)
 {
     uint64 id;
 
@@ -38,15 +31,20 @@ static size_t stored_bytes(const AnnMetaHeader *header)
            header->n_extents * sizeof(AnnExtent);
 }
 
-static void encode(Page page, const AnnMeta *meta)
+/* Returns how many bytes that took. */
+static size_t encode(char *contents, const AnnMeta *meta)
 {
-    char *contents = PageGetContents(page);
     size_t part_bytes = meta->header.n_parts * sizeof(AnnMetaPart);
 
     memcpy(contents, meta, sizeof(AnnMetaHeader) + part_bytes);
     memcpy(contents + sizeof(AnnMetaHeader) + part_bytes, meta->extents,
            meta->header.n_extents * sizeof(AnnExtent));
-    ((PageHeader)page)->pd_lower = contents - page + stored_bytes(&meta->header);
+    return stored_bytes(&meta->header);
+}
+
+static AnnPageTrailer make_trailer(const char *contents, size_t bytes)
+{
+    return (AnnPageTrailer){.checksum = ann_page_checksum(0, contents, bytes), .owner = meta_owner};
 }
 
 static AnnMetaHeader decode_header(Relation index, Page page)
@@ -64,16 +62,18 @@ static AnnMetaHeader decode_header(Relation index, Page page)
     if (header.n_parts > ANN_MAX_PARTS || header.n_extents > ANN_MAX_EXTENTS ||
         header.dims > ANN_MAX_DIMS || header.version == 0 || header.metric < ANN_METRIC_L2 ||
         header.metric > ANN_METRIC_COSINE ||
-        ((PageHeader)page)->pd_lower != PageGetContents(page) - page + stored_bytes(&header))
+        !ann_page_holds(page, &meta_owner, stored_bytes(&header)))
         ann_report_damage(index, "Its metapage is inconsistent.");
     return header;
 }
 
-static void decode(Relation index, Page page, AnnMeta *meta)
+static void decode(Relation index, Buffer buffer, AnnMeta *meta)
 {
+    Page page = BufferGetPage(buffer);
     const char *arrays = PageGetContents(page) + sizeof(AnnMetaHeader);
 
     meta->header = decode_header(index, page);
+    ann_page_check(index, buffer);
 
     size_t part_bytes = meta->header.n_parts * sizeof(AnnMetaPart);
 
@@ -97,17 +97,22 @@ void ann_meta_create(Relation index, ForkNumber fork)
     int32 declared_dims = TupleDescAttr(RelationGetDescr(index), 0)->atttypmod;
     AnnMeta meta = {.header = {.magic = META_MAGIC,
                                .format_version = ANN_FORMAT_VERSION,
-                               .uid = random_id(),
+                               .uid = ann_random_id(),
                                .version = 1,
                                .metric = ann_column(index).metric,
                                .dims = Max(declared_dims, 0)}};
     Buffer buffer =
         ExtendBufferedRelTo(BMR_REL(index), fork, NULL, 0, ANN_META_BLOCK + 1, RBM_NORMAL);
+    Page page = BufferGetPage(buffer);
 
     LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
     START_CRIT_SECTION();
-    PageInit(BufferGetPage(buffer), BLCKSZ, 0);
-    encode(BufferGetPage(buffer), &meta);
+    PageInit(page, BLCKSZ, sizeof(AnnPageTrailer));
+
+    size_t bytes = encode(page + ANN_PAGE_START, &meta);
+
+    ((PageHeader)page)->pd_lower = ANN_PAGE_START + bytes;
+    *(AnnPageTrailer *)(page + ANN_PAGE_END) = make_trailer(page + ANN_PAGE_START, bytes);
     MarkBufferDirty(buffer);
     if (fork == INIT_FORKNUM || RelationNeedsWAL(index))
         log_newpage_buffer(buffer, true);
@@ -117,10 +122,7 @@ void ann_meta_create(Relation index, ForkNumber fork)
 
 static Buffer lock_metapage(Relation index, int mode)
 {
-    Buffer buffer = ReadBuffer(index, ANN_META_BLOCK);
-
-    LockBuffer(buffer, mode);
-    return buffer;
+    return ann_page_lock(index, ANN_META_BLOCK, mode, NULL);
 }
 
 AnnMetaHeader ann_meta_read_header(Relation index)
@@ -136,7 +138,7 @@ void ann_meta_read(Relation index, AnnMeta *meta)
 {
     Buffer buffer = lock_metapage(index, BUFFER_LOCK_SHARE);
 
-    decode(index, BufferGetPage(buffer), meta);
+    decode(index, buffer, meta);
     UnlockReleaseBuffer(buffer);
 }
 
@@ -144,22 +146,29 @@ Buffer ann_meta_lock(Relation index, AnnMeta *meta)
 {
     Buffer buffer = lock_metapage(index, BUFFER_LOCK_EXCLUSIVE);
 
-    decode(index, BufferGetPage(buffer), meta);
+    decode(index, buffer, meta);
     return buffer;
 }
 
-void ann_meta_stage(GenericXLogState *record, Buffer buffer, const AnnMeta *meta)
+void ann_meta_stage(AnnRecord *record, Buffer buffer, const AnnMeta *meta)
 {
-    encode(GenericXLogRegisterBuffer(record, buffer, 0), meta);
+    char contents[sizeof(AnnMeta)];
+    size_t bytes = encode(contents, meta);
+    AnnPageTrailer trailer = make_trailer(contents, bytes);
+
+    ann_record_add_page(record, buffer, false);
+    ann_record_rewrite(record, ANN_PAGE_START, contents, bytes);
+    ann_record_rewrite(record, ANN_PAGE_END, &trailer, sizeof(trailer));
+    ann_record_set_end(record, ANN_PAGE_START + bytes);
 }
 
 void ann_meta_commit(Relation index, Buffer buffer, const AnnMeta *meta)
 {
-    GenericXLogState *record = GenericXLogStart(index);
+    AnnRecord record;
 
-    ann_meta_stage(record, buffer, meta);
-    GenericXLogFinish(record);
-    UnlockReleaseBuffer(buffer);
+    ann_record_start(&record, index);
+    ann_meta_stage(&record, buffer, meta);
+    ann_record_commit(&record);
 }
 
 int ann_meta_find_part(const AnnMeta *meta, uint64 id)
@@ -197,7 +206,7 @@ int ann_meta_add_part(Relation index, AnnMeta *meta, AnnPartKind kind, AnnPartSt
                  errhint("Raise ann.gpu_memory_limit or ann.host_memory_limit, so that each "
                          "segment holds more rows, or partition the table.")));
     meta->parts[meta->header.n_parts] =
-        (AnnMetaPart){.summary = {.id = random_id(), .kind = kind}, .state = state};
+        (AnnMetaPart){.summary = {.id = ann_random_id(), .kind = kind}, .state = state};
     return (int)meta->header.n_parts++;
 }
 

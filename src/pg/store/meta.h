@@ -5,10 +5,8 @@
 #ifndef ANN_META_H
 #define ANN_META_H
 
-#include "access/generic_xlog.h"
-#include "storage/bufmgr.h"
-#include "utils/rel.h"
-
+#include "pg/store/page.h"
+#include "pg/store/record.h"
 #include "protocol/message.h"
 
 #define ANN_META_BLOCK 0
@@ -60,7 +58,7 @@ void ann_meta_read(Relation index, AnnMeta *meta);
 /* Reads for a change. The buffer stays exclusively locked. */
 Buffer ann_meta_lock(Relation index, AnnMeta *meta);
 /* Adds the changed metapage to a WAL record. */
-void ann_meta_stage(GenericXLogState *record, Buffer buffer, const AnnMeta *meta);
+void ann_meta_stage(AnnRecord *record, Buffer buffer, const AnnMeta *meta);
 /* Writes the change in a record of its own, and releases the buffer. */
 void ann_meta_commit(Relation index, Buffer buffer, const AnnMeta *meta);
 
@@ -75,7 +73,6 @@ void ann_meta_remove_part(AnnMeta *meta, int part);
 /* Raises an error unless vectors of this width belong here. The first one settles that. */
 void ann_meta_require_dims(Relation index, uint32 dims);
 AnnIndexKey ann_meta_key(Relation index, const AnnMetaHeader *header);
-
-void ann_report_damage(Relation index, const char *detail) __attribute__((noreturn));
+uint64 ann_random_id(void);
 
 #endif

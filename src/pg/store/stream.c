@@ -1,16 +1,13 @@
 #include "postgres.h"
 
-#include "access/xloginsert.h"
-#include "miscadmin.h"
+#include "utils/memutils.h"
 
 #include "pg/interrupts.h"
 #include "pg/store/space.h"
 #include "pg/store/stream.h"
 
-#define PAGE_ID 0xFF8A
-#define PAYLOAD_START MAXALIGN(SizeOfPageHeaderData)
-
-StaticAssertDecl(sizeof(AnnPageOwner) == 16, "stored layout");
+/* Longer streams are read through a ring of buffers, so that they do not displace the table. */
+#define MAX_CACHED_BYTES ((uint64)16 << 20)
 
 /* The share of a transfer that falls on one page. */
 typedef struct Piece {
@@ -26,29 +23,25 @@ static Piece find_piece(Relation index, const AnnMeta *meta, int part, AnnStream
     uint64 position = offset / ANN_PAGE_PAYLOAD;
     size_t start = offset % ANN_PAGE_PAYLOAD;
 
-    return (Piece){{meta->parts[part].summary.id, position, stream, PAGE_ID},
+    return (Piece){{meta->parts[part].summary.id, position, stream, ANN_PAGE_ID},
                    ann_space_locate(index, meta, part, stream, position),
                    start,
                    Min(bytes_left, ANN_PAGE_PAYLOAD - start)};
 }
 
-static bool holds(Page page, const AnnPageOwner *owner, size_t payload_bytes)
+static BufferAccessStrategy choose_strategy(uint64 stream_bytes)
 {
-    const PageHeaderData *header = (const PageHeaderData *)page;
+    static BufferAccessStrategy ring;
 
-    return header->pd_special == BLCKSZ - sizeof(*owner) &&
-           memcmp(page + header->pd_special, owner, sizeof(*owner)) == 0 &&
-           header->pd_lower >= PAYLOAD_START + payload_bytes;
-}
+    if (stream_bytes <= MAX_CACHED_BYTES)
+        return NULL;
+    if (!ring) {
+        MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-static void put_piece(Page page, const Piece *piece, const char *data)
-{
-    if (piece->start == 0) {
-        PageInit(page, BLCKSZ, sizeof(AnnPageOwner));
-        memcpy(PageGetSpecialPointer(page), &piece->owner, sizeof(AnnPageOwner));
+        ring = GetAccessStrategy(BAS_BULKREAD);
+        MemoryContextSwitchTo(caller);
     }
-    memcpy(page + PAYLOAD_START + piece->start, data, piece->bytes);
-    ((PageHeader)page)->pd_lower = PAYLOAD_START + piece->start + piece->bytes;
+    return ring;
 }
 
 static void report_wrong_page(Relation index, BlockNumber block)
@@ -68,93 +61,106 @@ static void require_removed(Relation index, const Piece *piece)
 bool ann_stream_read(Relation index, const AnnMeta *meta, int part, AnnStream stream, uint64 offset,
                      void *data, size_t bytes)
 {
+    BufferAccessStrategy strategy = choose_strategy(meta->parts[part].summary.bytes[stream]);
+
     for (size_t done = 0; done < bytes;) {
         ann_check_for_interrupts();
 
         Piece piece = find_piece(index, meta, part, stream, offset + done, bytes - done);
-        Buffer buffer = ReadBuffer(index, piece.block);
+        Buffer buffer = ann_page_lock(index, piece.block, BUFFER_LOCK_SHARE, strategy);
         Page page = BufferGetPage(buffer);
 
-        LockBuffer(buffer, BUFFER_LOCK_SHARE);
-
-        bool is_ours = holds(page, &piece.owner, piece.start + piece.bytes);
-
-        if (is_ours)
-            memcpy((char *)data + done, page + PAYLOAD_START + piece.start, piece.bytes);
-        UnlockReleaseBuffer(buffer);
-        if (!is_ours) {
+        if (!ann_page_holds(page, &piece.owner, piece.start + piece.bytes)) {
+            UnlockReleaseBuffer(buffer);
             require_removed(index, &piece);
             return false;
         }
+        ann_page_check(index, buffer);
+        memcpy((char *)data + done, page + ANN_PAGE_START + piece.start, piece.bytes);
+        UnlockReleaseBuffer(buffer);
         done += piece.bytes;
     }
     return true;
 }
 
-static Buffer lock_for_writing(Relation index, const Piece *piece)
+/* Adds the piece's page to the record, and returns the checksum of what the piece follows. */
+static uint32 add_page(AnnRecord *record, const Piece *piece)
 {
-    Buffer buffer;
+    Relation index = record->index;
 
-    if (piece->start == 0)
-        return ReadBufferExtended(index, MAIN_FORKNUM, piece->block, RBM_ZERO_AND_LOCK, NULL);
-    buffer = ReadBuffer(index, piece->block);
-    LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
-    if (!holds(BufferGetPage(buffer), &piece->owner, piece->start))
+    if (piece->start == 0) {
+        ann_record_add_page(
+            record, ReadBufferExtended(index, MAIN_FORKNUM, piece->block, RBM_ZERO_AND_LOCK, NULL),
+            true);
+        return 0;
+    }
+
+    Buffer buffer = ann_page_lock(index, piece->block, BUFFER_LOCK_EXCLUSIVE, NULL);
+    Page page = BufferGetPage(buffer);
+
+    if (!ann_page_holds(page, &piece->owner, piece->start))
         report_wrong_page(index, piece->block);
-    return buffer;
+    ann_record_add_page(record, buffer, false);
+    if (ann_page_bytes(page) == piece->start)
+        return ann_page_trailer(page)->checksum;
+    /* An append that never reached the metapage has left bytes here. */
+    ann_page_check(index, buffer);
+    return ann_page_checksum(0, page + ANN_PAGE_START, piece->start);
+}
+
+static void stage_piece(AnnRecord *record, const Piece *piece, const char *data)
+{
+    AnnPageTrailer trailer = {.checksum =
+                                  ann_page_checksum(add_page(record, piece), data, piece->bytes),
+                              .owner = piece->owner};
+
+    ann_record_write(record, ANN_PAGE_START + piece->start, data, piece->bytes);
+    ann_record_write(record, ANN_PAGE_END, &trailer,
+                     piece->start == 0 ? sizeof(trailer) : sizeof(trailer.checksum));
+    ann_record_set_end(record, ANN_PAGE_START + piece->start + piece->bytes);
 }
 
 void ann_stream_append(Relation index, Buffer meta_buffer, AnnMeta *meta, int part,
                        AnnStream stream, const void *data, size_t bytes)
 {
     uint64 offset = meta->parts[part].summary.bytes[stream];
-    size_t done = 0;
+    AnnRecord record;
 
     ann_space_reserve(index, meta, part, stream, ANN_DIV_CEIL(offset + bytes, ANN_PAGE_PAYLOAD),
                       true);
     meta->parts[part].summary.bytes[stream] += bytes;
     meta->header.version++;
-    while (done < bytes) {
-        GenericXLogState *record = GenericXLogStart(index);
-        Buffer buffers[MAX_GENERIC_XLOG_PAGES - 1];
-        int n_buffers = 0;
+    ann_record_start(&record, index);
+    for (size_t done = 0; done < bytes;) {
+        Piece piece = find_piece(index, meta, part, stream, offset + done, bytes - done);
 
-        for (; done < bytes && n_buffers < (int)lengthof(buffers); n_buffers++) {
-            Piece piece = find_piece(index, meta, part, stream, offset + done, bytes - done);
-
-            if (piece.start == 0)
-                ann_space_extend_file(index, piece.block + 1);
-            buffers[n_buffers] = lock_for_writing(index, &piece);
-            put_piece(GenericXLogRegisterBuffer(record, buffers[n_buffers],
-                                                piece.start == 0 ? GENERIC_XLOG_FULL_IMAGE : 0),
-                      &piece, (const char *)data + done);
-            done += piece.bytes;
+        if (record.n_pages == MAX_GENERIC_XLOG_PAGES - 1) {
+            ann_record_commit(&record);
+            ann_record_start(&record, index);
         }
-        if (done == bytes)
-            ann_meta_stage(record, meta_buffer, meta);
-        GenericXLogFinish(record);
-        while (n_buffers > 0)
-            UnlockReleaseBuffer(buffers[--n_buffers]);
+        if (piece.start == 0)
+            ann_space_extend_file(index, piece.block + 1);
+        stage_piece(&record, &piece, (const char *)data + done);
+        done += piece.bytes;
     }
-    UnlockReleaseBuffer(meta_buffer);
+    ann_meta_stage(&record, meta_buffer, meta);
+    ann_record_commit(&record);
 }
 
 void ann_stream_fill(Relation index, const AnnMeta *meta, int part, AnnStream stream, uint64 offset,
                      const void *data, size_t bytes)
 {
+    AnnRecord record;
+
     for (size_t done = 0; done < bytes;) {
         ann_check_for_interrupts();
+        ann_record_start(&record, index);
+        while (done < bytes && record.n_pages < MAX_GENERIC_XLOG_PAGES) {
+            Piece piece = find_piece(index, meta, part, stream, offset + done, bytes - done);
 
-        Piece piece = find_piece(index, meta, part, stream, offset + done, bytes - done);
-        Buffer buffer = lock_for_writing(index, &piece);
-
-        START_CRIT_SECTION();
-        put_piece(BufferGetPage(buffer), &piece, (const char *)data + done);
-        MarkBufferDirty(buffer);
-        if (RelationNeedsWAL(index))
-            log_newpage_buffer(buffer, true);
-        END_CRIT_SECTION();
-        UnlockReleaseBuffer(buffer);
-        done += piece.bytes;
+            stage_piece(&record, &piece, (const char *)data + done);
+            done += piece.bytes;
+        }
+        ann_record_commit(&record);
     }
 }

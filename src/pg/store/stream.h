@@ -4,15 +4,6 @@
 
 #include "pg/store/meta.h"
 
-typedef struct AnnPageOwner {
-    uint64 part_id;
-    uint32 position; /* in the stream, in pages */
-    uint16 stream;
-    uint16 page_id; /* tells page inspection tools that this is ann's */
-} AnnPageOwner;
-
-#define ANN_PAGE_PAYLOAD (BLCKSZ - MAXALIGN(SizeOfPageHeaderData) - sizeof(AnnPageOwner))
-
 /*
  * Readers hold no lock between pages, and generic WAL raises no recovery conflict. So this returns
  * false if the part has given up its pages since meta was read, and the caller starts again.
