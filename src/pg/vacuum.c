@@ -3,6 +3,7 @@
 
 #include "commands/vacuum.h"
 
+#include "pg/build/shrink.h"
 #include "pg/build/worker.h"
 #include "pg/fetch.h"
 #include "pg/handler.h"
@@ -72,6 +73,9 @@ IndexBulkDeleteResult *ann_vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDelete
 
     ann_meta_read(info->index, &meta);
     ann_worker_request_if_due(info->index, &meta);
+    /* A crash or a busy index may have cut the last shrinking short. */
+    if (ann_shrink_is_due(info->heaprel, info->index, &meta))
+        ann_worker_request(info->index);
     if (info->analyze_only)
         return stats;
     if (!stats)

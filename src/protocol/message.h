@@ -130,13 +130,15 @@ typedef enum AnnRequestKind {
     ANN_REQUEST_BUILD_BEGIN,
     /*
      * The scratch holds the vectors of the ranked rows, and from entries_offset on an AnnEntry for
-     * each row. Replies with the size of a segment that must now be read, or 0.
+     * each row. Replies with the size of a segment that this made, or 0. The connection holds that
+     * segment, under the part id given, until it drops it or a load of that part takes it over.
      */
     ANN_REQUEST_BUILD_ROWS,
     /* Makes a segment of the remaining rows, and replies likewise. */
     ANN_REQUEST_BUILD_END,
-    /* Copies the next `bytes` of that segment into the scratch. */
+    /* Copies a piece of any connection's segment into the scratch. */
     ANN_REQUEST_SEGMENT_READ,
+    ANN_REQUEST_SEGMENT_DROP,
     /* These two answer in the scratch. An index's status is followed by a JSON text. */
     ANN_REQUEST_DEVICE_STATUS,
     ANN_REQUEST_INDEX_STATUS,
@@ -162,14 +164,21 @@ typedef struct AnnRequest {
         struct {
             uint32_t kind; /* AnnPartKind */
             uint32_t metric;
+            uint64_t expected_rows; /* 0 if unknown */
             AnnBuildOptions options;
         } build;
         struct {
             uint64_t build_id;
+            uint64_t part_id;
             uint64_t entries_offset;
             uint32_t n_entries;
             uint32_t dims;
         } rows;
+        struct {
+            uint64_t part_id;
+            uint64_t offset;
+            uint64_t bytes;
+        } segment;
     };
 } AnnRequest;
 

@@ -141,7 +141,7 @@ def test_dump_and_restore(own_cluster, method):
         assert_sound(db, DATA)
 
 
-def test_toasted_table_is_scanned_in_parallel(db):
+def test_toasted_table_is_scanned_and_written_in_parallel(db, device):
     create_table(db, WIDE.rows)
     messages = []
     db.add_notice_handler(lambda notice: messages.append(notice.message_primary))
@@ -149,7 +149,8 @@ def test_toasted_table_is_scanned_in_parallel(db):
     db.execute("SET min_parallel_table_scan_size = '1MB'")
     create_index(db, ANY_METHOD)
     assert "ann is scanning the table with 3 parallel workers" in messages
-    assert state(db).rows == len(WIDE.rows)
+    assert "ann is writing a segment with 2 parallel workers" in messages
+    assert (state(db).rows, state(db).resident_on) == (len(WIDE.rows), device)
     assert_sound(db, WIDE)
 
 

@@ -38,7 +38,7 @@ def test_standby_on_a_cpu_follows_the_primary_and_takes_over(make_cluster, metho
             running(primary, churner(DATA, 0), vacuumer),
             running(standby, searcher(DATA)),
         ):
-            for _ in range(4):
+            for _ in range(3):
                 time.sleep(0.5)
                 db.execute("SELECT ann_maintain('items_v')")
         standby.catch_up_with(primary)

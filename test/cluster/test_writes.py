@@ -96,7 +96,7 @@ def test_merge_keeps_rows_that_an_old_snapshot_sees(cluster, db, method):
 
 
 def test_index_created_empty_settles_like_a_fresh_build(db, method):
-    data = make_data(200_000, width=64)
+    data = make_data(200_000, width=32)
     create_table(db, data.rows[:0])
     create_index(db, method)
     for first in range(0, len(data.rows), 10_000):

@@ -27,22 +27,19 @@ struct AnnBuild {
     AnnBuildInput input;
     TidList tids[ANN_ROW_BLANK + 1];
     size_t capacity_rows;
+    size_t expected_rows;
     size_t charged_bytes;
+
+    /* Shared by uploads, which take it under the lock and then run side by side without that. */
+    pthread_rwlock_t uploads;
 };
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static AnnBuild *builds;
 static uint64_t last_id;
 
-static void refund(size_t *charged_bytes)
-{
-    atomic_fetch_sub(&ann_pool_primary()->building_bytes, *charged_bytes);
-    ann_pool_refund(ann_pool_primary(), *charged_bytes);
-    *charged_bytes = 0;
-}
-
 AnnBuild *ann_build_create(AnnPartKind kind, AnnMetric metric, const AnnBuildOptions *options,
-                           AnnError *error)
+                           size_t expected_rows, AnnError *error)
 {
     AnnBuild *build = calloc(1, sizeof(*build));
 
@@ -52,7 +49,9 @@ AnnBuild *ann_build_create(AnnPartKind kind, AnnMetric metric, const AnnBuildOpt
     }
     build->input = (AnnBuildInput){.kind = kind, .metric = metric, .options = *options};
     build->n_users = 1;
+    build->expected_rows = expected_rows;
     pthread_mutex_init(&build->lock, NULL);
+    pthread_rwlock_init(&build->uploads, NULL);
     pthread_mutex_lock(&list_lock);
     /* The clock keeps a later engine from reusing the id. */
     build->id = last_id = ANN_MAX(last_id + 1, (uint64_t)ann_clock_ns());
@@ -98,10 +97,11 @@ void ann_build_put(AnnBuild *build)
         return;
     if (build->input.rows)
         ann_pool_release(ann_pool_primary(), build->input.rows);
-    refund(&build->charged_bytes);
+    ann_built_refund(&build->charged_bytes);
     for (int row_class = 0; row_class <= ANN_ROW_BLANK; row_class++)
         free(build->tids[row_class].tids);
     pthread_mutex_destroy(&build->lock);
+    pthread_rwlock_destroy(&build->uploads);
     free(build);
 }
 
@@ -134,6 +134,12 @@ static size_t count_entries(const AnnBuild *build)
            build->tids[ANN_ROW_BLANK].count;
 }
 
+static void await_uploads(AnnBuild *build)
+{
+    pthread_rwlock_wrlock(&build->uploads);
+    pthread_rwlock_unlock(&build->uploads);
+}
+
 static AnnStatus seal(AnnBuild *build, const atomic_bool *cancelled, AnnBuilt *built,
                       AnnError *error)
 {
@@ -151,6 +157,8 @@ static AnnStatus seal(AnnBuild *build, const atomic_bool *cancelled, AnnBuilt *b
         return ann_fail(error, ANN_NO_MEMORY, "out of host memory");
     input->tids = all->tids;
     input->cancelled = cancelled;
+    build->expected_rows -= ANN_MIN(build->expected_rows, input->n_ranked);
+    await_uploads(build);
 
     AnnQueue *queue = ann_pool_borrow_queue(pool);
 
@@ -165,7 +173,7 @@ static AnnStatus seal(AnnBuild *build, const atomic_bool *cancelled, AnnBuilt *b
     /* The segment takes over as much of the rows' charge as it needs. */
     built->charged_bytes = ANN_MIN(built->segment.size, build->charged_bytes);
     build->charged_bytes -= built->charged_bytes;
-    refund(&build->charged_bytes);
+    ann_built_refund(&build->charged_bytes);
     return ann_pool_return_queue(pool, queue, error);
 }
 
@@ -177,6 +185,7 @@ static AnnStatus grow(AnnBuild *build, size_t capacity_rows, AnnError *error)
 
     if (ann_residency_charge(pool, extra_bytes, error) != ANN_OK)
         return ANN_NO_MEMORY;
+    await_uploads(build);
 
     AnnQueue *queue = ann_pool_borrow_queue(pool);
     float *rows = pool->device->resize(queue, build->input.rows,
@@ -194,63 +203,79 @@ static AnnStatus grow(AnnBuild *build, size_t capacity_rows, AnnError *error)
     return ann_pool_return_queue(pool, queue, error);
 }
 
+/* A good estimate saves both the copies of doubling and the room that it leaves unused. */
+static bool try_to_grow(AnnBuild *build, size_t n_rows)
+{
+    size_t row_bytes = build->input.dims * sizeof(float);
+    size_t most_rows = ann_pool_primary()->limit_bytes / BUILD_SHARE / BUILD_FOOTPRINT / row_bytes;
+    AnnError ignored[2] = {0};
+
+    if (n_rows > most_rows)
+        return false;
+    return (n_rows <= build->expected_rows &&
+            grow(build, ANN_MIN(build->expected_rows, most_rows), &ignored[0]) == ANN_OK) ||
+           grow(build, ANN_MIN(2 * n_rows, most_rows), &ignored[1]) == ANN_OK;
+}
+
 /* Grows the rows if the build's share and the device allow, and otherwise seals them. */
 static AnnStatus make_room(AnnBuild *build, size_t n_more, const atomic_bool *cancelled,
                            AnnBuilt *built, AnnError *error)
 {
     size_t n_rows = build->tids[ANN_ROW_RANKED].count + n_more;
-    size_t row_bytes = build->input.dims * sizeof(float);
-    size_t most_rows = ann_pool_primary()->limit_bytes / BUILD_SHARE / BUILD_FOOTPRINT / row_bytes;
-    AnnError first = {0};
 
     if (count_entries(build) < MAX_SEGMENT_ENTRIES &&
-        (n_rows <= build->capacity_rows ||
-         (n_rows <= most_rows && grow(build, ANN_MIN(2 * n_rows, most_rows), &first) == ANN_OK)))
+        (n_rows <= build->capacity_rows || try_to_grow(build, n_rows)))
         return ANN_OK;
     if (seal(build, cancelled, built, error) != ANN_OK || n_more == 0)
         return (AnnStatus)error->status;
     return grow(build, n_more, error);
 }
 
-static AnnStatus add_locked(AnnBuild *build, const AnnRowBatch *batch, const atomic_bool *cancelled,
-                            AnnBuilt *built, AnnError *error)
+/* Returns where the batch's vectors go, or NULL if it has none or fails. */
+static float *add_entries(AnnBuild *build, const AnnRowBatch *batch, const atomic_bool *cancelled,
+                          AnnBuilt *built, AnnError *error)
 {
-    AnnPool *pool = ann_pool_primary();
-    size_t n_ranked = 0;
-
     if (batch->dims == 0 || batch->dims > ANN_MAX_DIMS ||
-        (build->input.dims != 0 && build->input.dims != batch->dims))
-        return ann_fail(error, ANN_INVALID, "rows of the wrong width");
+        (build->input.dims != 0 && build->input.dims != batch->dims)) {
+        ann_fail(error, ANN_INVALID, "rows of the wrong width");
+        return NULL;
+    }
     build->input.dims = batch->dims;
-    for (uint32_t i = 0; i < batch->n_entries; i++)
-        n_ranked += batch->entries[i].row_class == ANN_ROW_RANKED;
-    if (make_room(build, n_ranked, cancelled, built, error) != ANN_OK)
-        return (AnnStatus)error->status;
+    if (make_room(build, batch->n_ranked, cancelled, built, error) != ANN_OK)
+        return NULL;
 
     size_t first_row = build->tids[ANN_ROW_RANKED].count;
 
     for (uint32_t i = 0; i < batch->n_entries; i++) {
         const AnnEntry *entry = &batch->entries[i];
 
-        if (!append_tids(&build->tids[ANN_MIN(entry->row_class, ANN_ROW_BLANK)], &entry->tid, 1))
-            return ann_fail(error, ANN_NO_MEMORY, "out of host memory");
+        if (!append_tids(&build->tids[ANN_MIN(entry->row_class, ANN_ROW_BLANK)], &entry->tid, 1)) {
+            ann_fail(error, ANN_NO_MEMORY, "out of host memory");
+            return NULL;
+        }
     }
-    if (n_ranked == 0)
-        return ANN_OK;
-
-    AnnQueue *queue = ann_pool_borrow_queue(pool);
-
-    pool->device->upload(queue, build->input.rows + first_row * batch->dims, batch->vectors,
-                         n_ranked * batch->dims * sizeof(float));
-    return ann_pool_return_queue(pool, queue, error);
+    return batch->n_ranked > 0 ? build->input.rows + first_row * batch->dims : NULL;
 }
 
 AnnStatus ann_build_add(AnnBuild *build, const AnnRowBatch *batch, const atomic_bool *cancelled,
                         AnnBuilt *built, AnnError *error)
 {
+    AnnPool *pool = ann_pool_primary();
+
     pthread_mutex_lock(&build->lock);
-    add_locked(build, batch, cancelled, built, error);
+
+    float *rows = add_entries(build, batch, cancelled, built, error);
+
+    pthread_rwlock_rdlock(&build->uploads);
     pthread_mutex_unlock(&build->lock);
+    if (rows) {
+        AnnQueue *queue = ann_pool_borrow_queue(pool);
+
+        pool->device->upload(queue, rows, batch->vectors,
+                             (size_t)batch->n_ranked * batch->dims * sizeof(float));
+        ann_pool_return_queue(pool, queue, error);
+    }
+    pthread_rwlock_unlock(&build->uploads);
     return (AnnStatus)error->status;
 }
 
@@ -261,12 +286,4 @@ AnnStatus ann_build_flush(AnnBuild *build, const atomic_bool *cancelled, AnnBuil
     seal(build, cancelled, built, error);
     pthread_mutex_unlock(&build->lock);
     return (AnnStatus)error->status;
-}
-
-void ann_built_free(AnnBuilt *built)
-{
-    if (built->segment.data)
-        ann_pool_release(ann_pool_primary(), built->segment.data);
-    refund(&built->charged_bytes);
-    built->segment = (AnnSegmentBytes){0};
 }

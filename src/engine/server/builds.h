@@ -5,7 +5,7 @@
 #ifndef ANN_BUILDS_H
 #define ANN_BUILDS_H
 
-#include "engine/part.h"
+#include "engine/server/built.h"
 #include "engine/server/pool.h"
 
 typedef struct AnnBuild AnnBuild;
@@ -15,17 +15,12 @@ typedef struct AnnRowBatch {
     const float *vectors; /* one for each ranked entry */
     uint32_t n_entries;
     uint32_t dims;
+    uint32_t n_ranked;
 } AnnRowBatch;
-
-/* A finished segment, still on the primary device. */
-typedef struct AnnBuilt {
-    AnnSegmentBytes segment; /* data is NULL if there is none */
-    size_t charged_bytes;
-} AnnBuilt;
 
 /* These two each take a reference. */
 AnnBuild *ann_build_create(AnnPartKind kind, AnnMetric metric, const AnnBuildOptions *options,
-                           AnnError *error);
+                           size_t expected_rows, AnnError *error);
 AnnBuild *ann_build_find(uint64_t id, AnnError *error);
 void ann_build_put(AnnBuild *build);
 uint64_t ann_build_id(const AnnBuild *build);
@@ -34,6 +29,5 @@ AnnStatus ann_build_add(AnnBuild *build, const AnnRowBatch *batch, const atomic_
                         AnnBuilt *built, AnnError *error);
 AnnStatus ann_build_flush(AnnBuild *build, const atomic_bool *cancelled, AnnBuilt *built,
                           AnnError *error);
-void ann_built_free(AnnBuilt *built);
 
 #endif

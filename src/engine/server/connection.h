@@ -18,7 +18,6 @@ typedef struct AnnConnection {
     AnnLoad *load;
     AnnBuild *build;
     AnnBuilt built;
-    size_t built_offset;
 } AnnConnection;
 
 /* Greets the backend and starts serving it. Takes over the socket. NULL on failure. */

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/server/built.h"
+
 /* What a part needs beside its stored bytes: host tables, a frame, alignment. */
 #define PART_OVERHEAD_BYTES ((size_t)64 << 10)
 
@@ -16,6 +18,7 @@ struct AnnLoad {
     AnnResidentPart *parts[ANN_MAX_PARTS]; /* into the resident's parts, or into fresh */
     AnnResidentPart fresh[ANN_MAX_PARTS];
     char *incomplete[ANN_MAX_PARTS]; /* device memory of a segment that is still arriving */
+    void *built[ANN_MAX_PARTS];      /* likewise, of one that a build left on the primary device */
 };
 
 /* A log's floats shrink to halves, but it keeps room to double, so both kinds cost their size. */
@@ -99,6 +102,45 @@ static AnnStatus find_room(AnnLoad *load, AnnError *error)
     return start_afresh(load, ann_pool_host(), error);
 }
 
+/* Before finding room, so that these segments are not charged twice. */
+static void take_built(AnnLoad *load)
+{
+    for (uint32_t i = 0; i < load->wanted.n_parts; i++) {
+        const AnnPartSummary *part = &load->wanted.parts[i];
+
+        if (part->kind != ANN_PART_LOG)
+            load->built[i] = ann_built_take(part->id, part->bytes[ANN_STREAM_DATA]);
+    }
+}
+
+static bool open_segment(AnnLoad *load, AnnQueue *queue, uint32_t i, void *data)
+{
+    AnnSegmentBytes segment = {data, load->wanted.parts[i].bytes[ANN_STREAM_DATA]};
+
+    return ann_part_open_segment(queue, segment, (AnnMetric)load->wanted.metric, load->wanted.dims,
+                                 &load->parts[i]->part) == ANN_OK;
+}
+
+static AnnStatus open_built(AnnLoad *load, AnnError *error)
+{
+    AnnPool *pool = load->resident->pool;
+
+    for (uint32_t i = 0; i < load->wanted.n_parts && pool == ann_pool_primary(); i++) {
+        if (!load->built[i] || load->parts[i] != &load->fresh[i])
+            continue;
+
+        AnnQueue *queue = ann_pool_borrow_queue(pool);
+
+        if (open_segment(load, queue, i, load->built[i])) {
+            load->built[i] = NULL;
+            load->fresh[i].held.bytes[ANN_STREAM_DATA] =
+                load->wanted.parts[i].bytes[ANN_STREAM_DATA];
+        }
+        ann_pool_return_queue(pool, queue, error);
+    }
+    return (AnnStatus)error->status;
+}
+
 AnnLoad *ann_load_begin(AnnManifest *manifest, AnnError *error)
 {
     if (manifest->n_parts > ANN_MAX_PARTS || manifest->dims == 0 || manifest->dims > ANN_MAX_DIMS) {
@@ -115,7 +157,12 @@ AnnLoad *ann_load_begin(AnnManifest *manifest, AnnError *error)
     }
     load->wanted = *manifest;
     pthread_mutex_lock(&load->resident->load_lock);
-    if (load->resident->version >= manifest->version || find_room(load, error) != ANN_OK) {
+
+    bool is_needed = load->resident->version < manifest->version;
+
+    if (is_needed)
+        take_built(load);
+    if (!is_needed || find_room(load, error) != ANN_OK || open_built(load, error) != ANN_OK) {
         ann_load_close(load);
         return NULL;
     }
@@ -127,17 +174,13 @@ AnnLoad *ann_load_begin(AnnManifest *manifest, AnnError *error)
 static size_t take_segment(AnnLoad *load, AnnQueue *queue, uint32_t i, const void *data,
                            size_t bytes)
 {
-    AnnResidentPart *part = load->parts[i];
-    size_t offset = part->held.bytes[ANN_STREAM_DATA];
-    AnnSegmentBytes segment = {.size = load->wanted.parts[i].bytes[ANN_STREAM_DATA]};
+    size_t offset = load->parts[i]->held.bytes[ANN_STREAM_DATA];
+    size_t size = load->wanted.parts[i].bytes[ANN_STREAM_DATA];
 
-    if (!load->incomplete[i] && !(load->incomplete[i] = queue->device->alloc(queue, segment.size)))
+    if (!load->incomplete[i] && !(load->incomplete[i] = queue->device->alloc(queue, size)))
         return 0;
     queue->device->upload(queue, load->incomplete[i] + offset, data, bytes);
-    segment.data = load->incomplete[i];
-    if (offset + bytes == segment.size &&
-        ann_part_open_segment(queue, segment, (AnnMetric)load->wanted.metric, load->wanted.dims,
-                              &part->part) == ANN_OK)
+    if (offset + bytes == size && open_segment(load, queue, i, load->incomplete[i]))
         load->incomplete[i] = NULL;
     return bytes;
 }
@@ -243,6 +286,8 @@ void ann_load_close(AnnLoad *load)
     for (uint32_t i = 0; i < ANN_MAX_PARTS; i++) {
         if (load->incomplete[i])
             ann_pool_release(pool, load->incomplete[i]);
+        if (load->built[i])
+            ann_pool_release(ann_pool_primary(), load->built[i]);
         if (load->fresh[i].charged_bytes > 0)
             ann_resident_part_drop(pool, &load->fresh[i]);
     }

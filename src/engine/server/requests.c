@@ -146,7 +146,7 @@ static uint64_t begin_build(AnnConnection *connection, const AnnRequest *request
     close_build(connection);
     connection->build =
         ann_build_create((AnnPartKind)request->build.kind, (AnnMetric)request->build.metric,
-                         &request->build.options, error);
+                         &request->build.options, request->build.expected_rows, error);
     return connection->build ? ann_build_id(connection->build) : 0;
 }
 
@@ -155,23 +155,39 @@ static bool read_rows(const AnnConnection *connection, const AnnRequest *request
 {
     const char *scratch = connection->scratch.data;
     size_t offset = request->rows.entries_offset;
-    size_t vector_bytes = 0;
 
     if (offset > connection->scratch.bytes || offset % sizeof(float) != 0 ||
         request->rows.n_entries > (connection->scratch.bytes - offset) / sizeof(AnnEntry))
         return false;
     *batch = (AnnRowBatch){(const AnnEntry *)(scratch + offset), (const float *)scratch,
-                           request->rows.n_entries, request->rows.dims};
+                           request->rows.n_entries, request->rows.dims, 0};
     for (uint32_t i = 0; i < batch->n_entries; i++)
-        vector_bytes += ann_entry_bytes(&batch->entries[i], batch->dims) - sizeof(AnnEntry);
-    return vector_bytes <= offset;
+        batch->n_ranked += batch->entries[i].row_class == ANN_ROW_RANKED;
+    return (size_t)batch->n_ranked * batch->dims <= offset / sizeof(float);
+}
+
+static bool can_hold_segment(const AnnConnection *connection, const AnnRequest *request)
+{
+    return connection->built.part_id == 0 && request->rows.part_id != 0;
+}
+
+static uint64_t offer_segment(AnnConnection *connection, const AnnRequest *request,
+                              const AnnError *error)
+{
+    size_t size = connection->built.segment.size;
+
+    if (error->status != ANN_OK)
+        ann_built_free(&connection->built);
+    else if (size > 0)
+        ann_built_offer(&connection->built, request->rows.part_id);
+    return size;
 }
 
 static uint64_t build_rows(AnnConnection *connection, const AnnRequest *request, AnnError *error)
 {
     AnnRowBatch batch;
 
-    if (!check(connection->scratch.data && !connection->built.segment.data &&
+    if (!check(connection->scratch.data && can_hold_segment(connection, request) &&
                    read_rows(connection, request, &batch),
                error))
         return 0;
@@ -180,41 +196,30 @@ static uint64_t build_rows(AnnConnection *connection, const AnnRequest *request,
 
     if (!build)
         return 0;
-    expect_transfer(connection, (size_t)batch.n_entries * batch.dims * sizeof(float));
+    expect_transfer(connection, (size_t)batch.n_ranked * batch.dims * sizeof(float));
     ann_build_add(build, &batch, &connection->hung_up, &connection->built, error);
     ann_build_put(build);
-    return connection->built.segment.size;
+    return offer_segment(connection, request, error);
 }
 
-static uint64_t end_build(AnnConnection *connection, AnnError *error)
+static uint64_t end_build(AnnConnection *connection, const AnnRequest *request, AnnError *error)
 {
-    if (check(connection->build && !connection->built.segment.data, error))
-        ann_build_flush(connection->build, &connection->hung_up, &connection->built, error);
+    if (!check(connection->build && can_hold_segment(connection, request), error))
+        return 0;
+    ann_build_flush(connection->build, &connection->hung_up, &connection->built, error);
     close_build(connection);
-    return connection->built.segment.size;
+    return offer_segment(connection, request, error);
 }
 
-static void read_segment(AnnConnection *connection, size_t bytes, AnnError *error)
+static void read_segment(AnnConnection *connection, const AnnRequest *request, AnnError *error)
 {
-    AnnPool *pool = ann_pool_primary();
-    const AnnSegmentBytes *segment = &connection->built.segment;
+    size_t bytes = request->segment.bytes;
 
-    if (!check(bytes > 0 && bytes <= connection->scratch.bytes &&
-                   bytes <= segment->size - connection->built_offset,
-               error))
+    if (!check(bytes > 0 && bytes <= connection->scratch.bytes, error))
         return;
     expect_transfer(connection, bytes);
-
-    AnnQueue *queue = ann_pool_borrow_queue(pool);
-
-    pool->device->download(queue, connection->scratch.data,
-                           (char *)segment->data + connection->built_offset, bytes);
-    ann_pool_return_queue(pool, queue, error);
-    connection->built_offset += bytes;
-    if (connection->built_offset == segment->size) {
-        ann_built_free(&connection->built);
-        connection->built_offset = 0;
-    }
+    ann_built_read(request->segment.part_id, request->segment.offset, connection->scratch.data,
+                   bytes, error);
 }
 
 static void report_device(const AnnConnection *connection, AnnError *error)
@@ -310,9 +315,12 @@ uint64_t ann_request_serve(AnnConnection *connection, const AnnRequest *request,
     case ANN_REQUEST_BUILD_ROWS:
         return build_rows(connection, request, error);
     case ANN_REQUEST_BUILD_END:
-        return end_build(connection, error);
+        return end_build(connection, request, error);
     case ANN_REQUEST_SEGMENT_READ:
-        read_segment(connection, request->bytes, error);
+        read_segment(connection, request, error);
+        return 0;
+    case ANN_REQUEST_SEGMENT_DROP:
+        ann_built_free(&connection->built);
         return 0;
     case ANN_REQUEST_DEVICE_STATUS:
         report_device(connection, error);

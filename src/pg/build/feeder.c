@@ -4,16 +4,15 @@
 #include "utils/backend_progress.h"
 
 #include "pg/build/feeder.h"
+#include "pg/build/writer.h"
 #include "pg/fetch.h"
 #include "pg/handler.h"
-#include "pg/link/link.h"
+#include "pg/link/upload.h"
 #include "pg/options.h"
-#include "pg/store/parts.h"
-#include "pg/store/stream.h"
-#include "protocol/segment.h"
+#include "pg/store/meta.h"
 
-/* The scratch holds a batch's vectors and then its entries, or a piece of a segment. */
-#define VECTOR_BYTES (256 * ANN_PAGE_PAYLOAD)
+/* The scratch holds a batch's vectors and then its entries. */
+#define VECTOR_BYTES ((size_t)2 << 20)
 #define BATCH_ENTRIES 16384
 #define SCRATCH_BYTES (VECTOR_BYTES + BATCH_ENTRIES * sizeof(AnnEntry))
 
@@ -28,21 +27,12 @@ struct AnnFeeder {
     size_t vector_bytes;
 };
 
-static bool survives(AnnFeeder *feeder, const AnnError *error)
-{
-    if (error->status == ANN_GONE)
-        ann_link_close(&feeder->link);
-    else if (error->status != ANN_OK)
-        ann_link_raise(feeder->index, error);
-    return error->status == ANN_OK;
-}
-
 static bool call(AnnFeeder *feeder, const AnnRequest *request, uint64 *value)
 {
     AnnError error = {0};
 
     ann_link_call(&feeder->link, request, value, &error);
-    return survives(feeder, &error);
+    return ann_link_survives(&feeder->link, feeder->index, &error);
 }
 
 static void close_link(void *link)
@@ -50,7 +40,7 @@ static void close_link(void *link)
     ann_link_close(link);
 }
 
-AnnFeeder *ann_feeder_open(Relation index, uint64 build_id)
+AnnFeeder *ann_feeder_join(Relation index, uint64 build_id)
 {
     AnnFeeder *feeder = palloc0(sizeof(*feeder));
     AnnError error = {0};
@@ -64,10 +54,18 @@ AnnFeeder *ann_feeder_open(Relation index, uint64 build_id)
     if (!ann_link_open(&feeder->link))
         return NULL;
     ann_link_reserve(&feeder->link, SCRATCH_BYTES, &error);
-    if (survives(feeder, &error) && build_id == 0)
+    ann_link_survives(&feeder->link, index, &error);
+    return feeder;
+}
+
+AnnFeeder *ann_feeder_start(Relation index, uint64 expected_rows)
+{
+    AnnFeeder *feeder = ann_feeder_join(index, 0);
+
+    if (feeder)
         call(feeder,
              &(AnnRequest){.kind = ANN_REQUEST_BUILD_BEGIN,
-                           .build = {ann_method_kind(index), feeder->column.metric,
+                           .build = {ann_method_kind(index), feeder->column.metric, expected_rows,
                                      ann_build_options(index)}},
              &feeder->build_id);
     return feeder;
@@ -78,50 +76,23 @@ uint64 ann_feeder_build_id(const AnnFeeder *feeder)
     return feeder->build_id;
 }
 
-static int reserve_segment(Relation index, const AnnSegmentHeader *header, bool is_full,
-                           AnnMeta *meta)
-{
-    AnnMetaPart model = {
-        .summary = {.bytes = {header->size_bytes},
-                    .kind = header->kind,
-                    .n_entries = header->n_ranked + header->n_wild + header->n_blank},
-        .is_full = is_full};
-
-    return ann_parts_reserve(index, &model, meta);
-}
-
-static bool write_segment(AnnFeeder *feeder, uint64 size, bool is_full)
-{
-    AnnMeta meta;
-    int part = 0;
-
-    for (uint64 offset = 0; offset < size; offset += VECTOR_BYTES) {
-        AnnRequest request = {.kind = ANN_REQUEST_SEGMENT_READ,
-                              .bytes = Min(size - offset, VECTOR_BYTES)};
-
-        if (!call(feeder, &request, NULL))
-            return false;
-        if (offset == 0)
-            part = reserve_segment(feeder->index, (const AnnSegmentHeader *)feeder->link.scratch,
-                                   is_full, &meta);
-        ann_stream_fill(feeder->index, &meta, part, ANN_STREAM_DATA, offset, feeder->link.scratch,
-                        request.bytes);
-    }
-    return true;
-}
-
 bool ann_feeder_flush(AnnFeeder *feeder)
 {
-    AnnRequest request = {
-        .kind = ANN_REQUEST_BUILD_ROWS,
-        .rows = {feeder->build_id, VECTOR_BYTES, feeder->n_entries, feeder->dims}};
-    uint64 segment_bytes;
-
     if (feeder->n_entries == 0)
         return feeder->link.slots != NULL;
+
+    AnnNewSegment segment = {.part_id = ann_random_id(), .is_full = true};
+    AnnRequest request = {
+        .kind = ANN_REQUEST_BUILD_ROWS,
+        .rows = {feeder->build_id, segment.part_id, VECTOR_BYTES, feeder->n_entries, feeder->dims}};
+
     feeder->n_entries = 0;
     feeder->vector_bytes = 0;
-    return call(feeder, &request, &segment_bytes) && write_segment(feeder, segment_bytes, true);
+    if (!call(feeder, &request, &segment.bytes))
+        return false;
+    return segment.bytes == 0 ||
+           (ann_write_segment(feeder->index, &feeder->link, &segment, 0) &&
+            call(feeder, &(AnnRequest){.kind = ANN_REQUEST_SEGMENT_DROP}, NULL));
 }
 
 /* Where the next vector goes, or NULL if the engine has stopped. */
@@ -170,16 +141,34 @@ void ann_feeder_add_entry(AnnFeeder *feeder, const AnnEntry *entry, const float 
     add(feeder, *entry);
 }
 
-bool ann_feeder_finish(AnnFeeder *feeder, bool reports_progress)
+bool ann_feeder_finish(AnnFeeder *feeder, bool reports_progress, int max_workers)
 {
-    uint64 segment_bytes;
+    AnnNewSegment segment = {.part_id = ann_random_id()};
+    AnnRequest request = {.kind = ANN_REQUEST_BUILD_END, .rows = {.part_id = segment.part_id}};
 
     if (reports_progress)
         pgstat_progress_update_param(PROGRESS_CREATEIDX_SUBPHASE, ANN_PHASE_TRAIN);
-    if (!ann_feeder_flush(feeder) ||
-        !call(feeder, &(AnnRequest){.kind = ANN_REQUEST_BUILD_END}, &segment_bytes))
+    if (!ann_feeder_flush(feeder) || !call(feeder, &request, &segment.bytes))
         return false;
     if (reports_progress)
         pgstat_progress_update_param(PROGRESS_CREATEIDX_SUBPHASE, ANN_PHASE_WRITE);
-    return write_segment(feeder, segment_bytes, false);
+    return segment.bytes == 0 ||
+           ann_write_segment(feeder->index, &feeder->link, &segment, max_workers);
+}
+
+bool ann_feeder_is_resident(AnnFeeder *feeder)
+{
+    AnnMetaHeader header = ann_meta_read_header(feeder->index);
+    AnnRequest request = {.kind = ANN_REQUEST_INDEX_STATUS,
+                          .index = ann_meta_key(feeder->index, &header)};
+
+    return call(feeder, &request, NULL) &&
+           ((const AnnIndexStatus *)feeder->link.scratch)->is_resident;
+}
+
+void ann_feeder_load(AnnFeeder *feeder)
+{
+    AnnError ignored = {0};
+
+    ann_upload_index(&feeder->link, feeder->index, &ignored);
 }

@@ -16,10 +16,11 @@ enum {
 };
 
 /*
- * Joins the given build, or with 0 starts one. NULL if there is no engine. The feeder has its own
- * connection, which closes with the current memory context.
+ * Each gives NULL if there is no engine. A feeder has its own connection, which closes with the
+ * current memory context. expected_rows is 0 if unknown.
  */
-AnnFeeder *ann_feeder_open(Relation index, uint64 build_id);
+AnnFeeder *ann_feeder_start(Relation index, uint64 expected_rows);
+AnnFeeder *ann_feeder_join(Relation index, uint64 build_id);
 uint64 ann_feeder_build_id(const AnnFeeder *feeder);
 
 /* vector is NULL for a NULL. */
@@ -29,6 +30,14 @@ void ann_feeder_add_entry(AnnFeeder *feeder, const AnnEntry *entry, const float 
 /* These return false if the engine stopped at any point, which loses the whole build. */
 bool ann_feeder_flush(AnnFeeder *feeder);
 /* For the feeder that started the build, once all others have flushed. */
-bool ann_feeder_finish(AnnFeeder *feeder, bool reports_progress);
+bool ann_feeder_finish(AnnFeeder *feeder, bool reports_progress, int max_workers);
+
+/*
+ * Once the parts are published, loads the index with the last segment as it lies on the device, so
+ * that no search waits for it to be read back. If that fails, the next search loads it.
+ */
+void ann_feeder_load(AnnFeeder *feeder);
+/* Whether the engine holds a copy of the index. */
+bool ann_feeder_is_resident(AnnFeeder *feeder);
 
 #endif

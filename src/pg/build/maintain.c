@@ -10,25 +10,21 @@
 
 #define MAX_CLOSED_LOGS 2
 
-/* Closes the open log for the merge, or leaves it out if failed merges are piling up logs. */
-static int close_log(Relation index, const AnnMeta *meta, uint64 *ids, int n_ids)
+/* Failed merges must not pile up closed logs, so beyond a few, those are sealed first. */
+static bool seal_old_logs(Relation table, Relation index)
 {
-    int log = ann_meta_find_state(meta, ANN_PART_OPEN);
-    int n_kept = 0;
+    uint64 ids[ANN_MAX_PARTS];
+    int n_ids = 0;
+    AnnMeta meta;
 
-    if (log < 0)
-        return n_ids;
-    if (ann_parts_count_closed_logs(meta) < MAX_CLOSED_LOGS) {
-        ann_parts_close_log(index);
-        return n_ids;
-    }
-    for (int i = 0; i < n_ids; i++)
-        if (ids[i] != meta->parts[log].summary.id)
-            ids[n_kept++] = ids[i];
-    return n_kept;
+    ann_meta_read(index, &meta);
+    for (const AnnMetaPart *part = meta.parts; part < meta.parts + meta.header.n_parts; part++)
+        if (part->summary.kind == ANN_PART_LOG && part->state == ANN_PART_CLOSED)
+            ids[n_ids++] = part->summary.id;
+    return n_ids < MAX_CLOSED_LOGS || ann_merge(table, index, ids, n_ids);
 }
 
-static AnnUpkeep maintain(Relation table, Relation index, AnnPace pace)
+static AnnUpkeep merge_parts(Relation table, Relation index, AnnPace pace)
 {
     uint64 ids[ANN_MAX_PARTS];
     AnnMeta meta;
@@ -36,17 +32,28 @@ static AnnUpkeep maintain(Relation table, Relation index, AnnPace pace)
     ann_meta_read(index, &meta);
     if (ann_meta_find_state(&meta, ANN_PART_PENDING) >= 0)
         ann_parts_discard_pending(index);
+    if (ann_policy_choose(&meta, pace, ids) == 0)
+        return ANN_UPKEEP_NO_MERGE;
+    if (!seal_old_logs(table, index))
+        return ANN_UPKEEP_NO_ENGINE;
+    ann_parts_close_log(index, &meta);
 
     int n_ids = ann_policy_choose(&meta, pace, ids);
 
-    if (n_ids > 0) {
-        n_ids = close_log(index, &meta, ids, n_ids);
-        if (!ann_merge(table, index, ids, n_ids))
-            return ANN_UPKEEP_NO_ENGINE;
-    }
-    if (pace != ANN_PACE_BUSY && !ann_shrink(table, index) && n_ids == 0)
-        return ANN_UPKEEP_NO_LOCK;
-    return n_ids > 0 ? ANN_UPKEEP_MERGED : ANN_UPKEEP_NO_MERGE;
+    return n_ids == 0 || ann_merge(table, index, ids, n_ids) ? ANN_UPKEEP_MERGED
+                                                             : ANN_UPKEEP_NO_ENGINE;
+}
+
+static AnnUpkeep maintain(Relation table, Relation index, AnnPace pace)
+{
+    AnnUpkeep upkeep = merge_parts(table, index, pace);
+    AnnMeta meta;
+
+    ann_meta_read(index, &meta);
+    /* While rows keep coming, the free pages will soon be used again. */
+    if (upkeep == ANN_UPKEEP_NO_ENGINE || pace == ANN_PACE_BUSY || ann_policy_is_due(&meta))
+        return upkeep;
+    return ann_shrink(table, index) || upkeep == ANN_UPKEEP_MERGED ? upkeep : ANN_UPKEEP_NO_LOCK;
 }
 
 AnnUpkeep ann_maintain_index(Relation table, Relation index, AnnPace pace)

@@ -80,17 +80,27 @@ static void take_entry(void *context, uint32 number, const AnnEntry *entry, cons
         feed_rows(merge);
 }
 
-static bool feed_parts(Relation table, Relation index, const uint64 *ids, int n_ids)
+static uint64 count_live(Relation index, const AnnMeta *meta, const uint64 *ids, int n_ids)
 {
-    Merge merge = {.feeder = ann_feeder_open(index, 0), .capacity = 1};
+    uint64 n_live = 0;
+
+    for (int i = 0; i < n_ids; i++)
+        n_live += ann_entries_live(&meta->parts[ann_meta_get_part(index, meta, ids[i])]);
+    return n_live;
+}
+
+static bool replace_parts(Relation table, Relation index, const uint64 *ids, int n_ids)
+{
     AnnMeta meta;
+
+    ann_meta_read(index, &meta);
+
+    uint64 n_live = count_live(index, &meta, ids, n_ids);
+    Merge merge = {.feeder = ann_feeder_start(index, n_live)};
 
     if (!merge.feeder)
         return false;
-    ann_meta_read(index, &meta);
-    for (int i = 0; i < n_ids; i++)
-        merge.capacity += meta.parts[ann_meta_get_part(index, &meta, ids[i])].summary.n_entries;
-    merge.capacity = Min(merge.capacity, (size_t)maintenance_work_mem * 512 / sizeof(*merge.tids));
+    merge.capacity = Min(n_live + 1, (size_t)maintenance_work_mem * 512 / sizeof(*merge.tids));
     merge.tids = palloc_extended(merge.capacity * sizeof(*merge.tids), MCXT_ALLOC_HUGE);
     merge.fetcher = ann_fetcher_open(table, index);
     InitNonVacuumableSnapshot(merge.not_dead, GlobalVisTestFor(table));
@@ -99,7 +109,12 @@ static bool feed_parts(Relation table, Relation index, const uint64 *ids, int n_
                                  &merge);
     feed_rows(&merge);
     ann_fetcher_close(merge.fetcher);
-    return ann_feeder_finish(merge.feeder, false);
+    if (!ann_feeder_finish(merge.feeder, false, 0))
+        return false;
+    ann_parts_publish(index, ids, n_ids);
+    if (ann_feeder_is_resident(merge.feeder))
+        ann_feeder_load(merge.feeder);
+    return true;
 }
 
 bool ann_merge(Relation table, Relation index, const uint64 *ids, int n_ids)
@@ -107,13 +122,11 @@ bool ann_merge(Relation table, Relation index, const uint64 *ids, int n_ids)
     MemoryContext context =
         AllocSetContextCreate(CurrentMemoryContext, "ann merge", ALLOCSET_DEFAULT_SIZES);
     MemoryContext caller = MemoryContextSwitchTo(context);
-    bool is_whole = feed_parts(table, index, ids, n_ids);
+    bool is_whole = replace_parts(table, index, ids, n_ids);
 
     MemoryContextSwitchTo(caller);
     MemoryContextDelete(context);
-    if (is_whole)
-        ann_parts_publish(index, ids, n_ids);
-    else
+    if (!is_whole)
         ann_parts_discard_pending(index);
     return is_whole;
 }

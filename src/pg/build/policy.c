@@ -44,7 +44,8 @@ static bool needs_rewriting(const AnnMeta *meta, AnnPace pace)
 
 bool ann_policy_is_due(const AnnMeta *meta)
 {
-    return needs_rewriting(meta, ANN_PACE_QUIET);
+    return needs_rewriting(meta, ANN_PACE_QUIET) ||
+           ann_meta_find_state(meta, ANN_PART_PENDING) >= 0;
 }
 
 static int compare_live(const void *a, const void *b)

@@ -6,11 +6,8 @@
 
 #include "pg/build/shrink.h"
 #include "pg/interrupts.h"
-#include "pg/store/parts.h"
-#include "pg/store/space.h"
 #include "pg/store/stream.h"
 
-#define COPY_BYTES (16 * ANN_PAGE_PAYLOAD)
 #define MIN_WASTED_PAGES 16
 #define LOCK_TRIES 50
 #define LOCK_PAUSE_MS 10
@@ -22,63 +19,63 @@ static bool is_wasteful(const AnnMeta *meta, BlockNumber n_blocks)
     return n_blocks > used + used / 5 + MIN_WASTED_PAGES;
 }
 
-/* The part at the end of the file, if the holes before it could hold it, or else -1. */
-static int find_movable_part(const AnnMeta *meta)
+static bool needs_compacting(const AnnMeta *meta)
 {
-    BlockNumber end = ann_space_end(meta);
-    int part = -1;
-    uint64 n_pages = 0;
+    AnnMeta trimmed = *meta;
+    AnnMove move;
 
-    for (uint32 i = 0; i < meta->header.n_extents; i++)
-        if (meta->extents[i].start + meta->extents[i].n_pages == end)
-            part = meta->extents[i].part;
-    if (part < 0 || !is_wasteful(meta, end) ||
-        (meta->parts[part].state == ANN_PART_OPEN && ann_parts_count_closed_logs(meta) > 0))
-        return -1;
-    for (AnnStream stream = 0; stream < ANN_N_STREAMS; stream++)
-        n_pages += ANN_DIV_CEIL(meta->parts[part].summary.bytes[stream], ANN_PAGE_PAYLOAD);
-    return n_pages <= end - ann_space_used_pages(meta) ? part : -1;
+    ann_space_trim(&trimmed);
+    return is_wasteful(&trimmed, ann_space_end(meta)) &&
+           (ann_space_end(&trimmed) < ann_space_end(meta) || ann_space_plan_move(&trimmed, &move));
 }
 
-/* The copy has a new id, which is how readers of the old pages know to start again. */
-static void move_part(Relation index, uint64 id)
+/* A pending part keeps inserts out of the hole, and a crash leaves it for the next maintainer. */
+static bool begin_move(Relation index, AnnMeta *meta, AnnMove *move)
 {
-    AnnMeta meta;
-    char *bytes = palloc(COPY_BYTES);
+    Buffer buffer = ann_meta_lock(index, meta);
 
-    ann_meta_read(index, &meta);
+    ann_space_trim(meta);
 
-    int from = ann_meta_get_part(index, &meta, id);
-    AnnMetaPart model = meta.parts[from];
-    int to = ann_parts_reserve(index, &model, &meta);
+    bool has_move = ann_space_plan_move(meta, move);
 
-    for (AnnStream stream = 0; stream < ANN_N_STREAMS; stream++) {
-        for (uint64 offset = 0; offset < model.summary.bytes[stream]; offset += COPY_BYTES) {
-            size_t count = Min(model.summary.bytes[stream] - offset, COPY_BYTES);
-
-            if (!ann_stream_read(index, &meta, from, stream, offset, bytes, count))
-                elog(ERROR, "a part of index \"%s\" went while it was being moved",
-                     RelationGetRelationName(index));
-            ann_stream_fill(index, &meta, to, stream, offset, bytes, count);
-        }
-    }
-    ann_parts_publish(index, &id, 1);
-    pfree(bytes);
+    if (has_move)
+        meta->extents[meta->header.n_extents++] =
+            (AnnExtent){move->to, move->n_pages,
+                        ann_meta_add_part(index, meta, ANN_PART_LOG, ANN_PART_PENDING)};
+    ann_meta_commit(index, buffer, meta);
+    return has_move;
 }
 
-static void move_parts_down(Relation index)
+/* Gives up if an insert has added to the stream meanwhile. */
+static bool end_move(Relation index, const AnnMeta *before, const AnnMove *move)
 {
     AnnMeta meta;
-    int part;
+    Buffer buffer = ann_meta_lock(index, &meta);
+    bool is_copied = meta.parts[move->part].summary.bytes[move->stream] ==
+                     before->parts[move->part].summary.bytes[move->stream];
+
+    ann_meta_remove_part(&meta, ann_meta_find_state(&meta, ANN_PART_PENDING));
+    if (is_copied)
+        ann_space_apply_move(&meta, move);
+    ann_meta_commit(index, buffer, &meta);
+    return is_copied;
+}
+
+/* Fills holes from the end of the file. Parts keep their ids, so the engine notices nothing. */
+static bool compact(Relation index)
+{
+    AnnMeta meta;
+    AnnMove move;
 
     ann_meta_read(index, &meta);
-    for (uint32 moves = meta.header.n_parts; moves > 0 && (part = find_movable_part(&meta)) >= 0;
-         moves--) {
-        if (meta.parts[part].state == ANN_PART_OPEN)
-            ann_parts_close_log(index);
-        move_part(index, meta.parts[part].summary.id);
-        ann_meta_read(index, &meta);
+    if (!needs_compacting(&meta))
+        return true;
+    for (int n_moves = 0; n_moves < ANN_MAX_EXTENTS && begin_move(index, &meta, &move); n_moves++) {
+        ann_stream_copy(index, &meta, &move);
+        if (!end_move(index, &meta, &move))
+            return false;
     }
+    return true;
 }
 
 static bool can_truncate(Relation index, const AnnMeta *meta)
@@ -122,13 +119,15 @@ static bool may_truncate(Relation table)
 
 bool ann_shrink_is_due(Relation table, Relation index, const AnnMeta *meta)
 {
-    return may_truncate(table) && (find_movable_part(meta) >= 0 || can_truncate(index, meta));
+    return may_truncate(table) && (needs_compacting(meta) || can_truncate(index, meta));
 }
 
 bool ann_shrink(Relation table, Relation index)
 {
     if (!may_truncate(table))
         return true;
-    move_parts_down(index);
-    return truncate_file(index);
+
+    bool is_compact = compact(index);
+
+    return truncate_file(index) && is_compact;
 }

@@ -78,7 +78,6 @@ static void scan(Relation table, Relation index, IndexInfo *info, AnnFeeder *fee
     report_rows(&scanner);
     pg_atomic_fetch_add_u64(&shared->n_table_rows, (int64)n_rows);
     pg_atomic_fetch_or_u32(&shared->has_broken_chain, info->ii_BrokenHotChain);
-    pg_atomic_fetch_or_u32(&shared->has_lost_engine, feeder && !ann_feeder_flush(feeder));
 }
 
 void ann_table_scan_worker_main(dsm_segment *segment, shm_toc *contents)
@@ -89,11 +88,13 @@ void ann_table_scan_worker_main(dsm_segment *segment, shm_toc *contents)
     Relation index =
         index_open(shared->index, shared->is_concurrent ? RowExclusiveLock : AccessExclusiveLock);
     IndexInfo *info = BuildIndexInfo(index);
-    AnnFeeder *feeder = ann_feeder_open(index, shared->build_id);
+    AnnFeeder *feeder = ann_feeder_join(index, shared->build_id);
 
     info->ii_Concurrent = shared->is_concurrent;
-    if (feeder)
+    if (feeder) {
         scan(table, index, info, feeder, shared, shm_toc_lookup(contents, KEY_SCAN, false));
+        pg_atomic_fetch_or_u32(&shared->has_lost_engine, !ann_feeder_flush(feeder));
+    }
     index_close(index, NoLock);
     table_close(table, NoLock);
 }
@@ -110,7 +111,7 @@ static bool can_run_in_workers(Relation table, const IndexInfo *info)
 }
 
 /* PostgreSQL's own choice counts only the heap, which is tiny when the vectors are TOASTed. */
-static int count_workers(Relation table, const IndexInfo *info)
+int ann_table_scan_count_workers(Relation table, const IndexInfo *info)
 {
     int n_workers = RelationGetParallelWorkers(table, -1);
     uint64 n_pages = RelationGetNumberOfBlocks(table);
@@ -189,9 +190,8 @@ static bool scan_in_parallel(Relation table, Relation index, IndexInfo *info, An
 }
 
 bool ann_table_scan(Relation table, Relation index, IndexInfo *info, AnnFeeder *feeder,
-                    IndexBuildResult *result)
+                    int n_workers, IndexBuildResult *result)
 {
-    int n_workers = feeder && ann_feeder_build_id(feeder) ? count_workers(table, info) : 0;
     Shared shared;
 
     pgstat_progress_update_param(PROGRESS_CREATEIDX_SUBPHASE, ANN_PHASE_SCAN);

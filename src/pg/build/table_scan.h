@@ -8,9 +8,10 @@
 
 #include "pg/build/feeder.h"
 
+int ann_table_scan_count_workers(Relation table, const IndexInfo *info);
 /* Without a feeder the rows go to the log. Returns false if a worker lost the engine. */
 bool ann_table_scan(Relation table, Relation index, IndexInfo *info, AnnFeeder *feeder,
-                    IndexBuildResult *result);
+                    int n_workers, IndexBuildResult *result);
 
 extern PGDLLEXPORT void ann_table_scan_worker_main(dsm_segment *segment, shm_toc *contents);
 

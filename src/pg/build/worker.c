@@ -70,16 +70,21 @@ static void launch_at_commit(XactEvent event, void *argument)
         RegisterDynamicBackgroundWorker(&worker, NULL);
 }
 
-void ann_worker_request_if_due(Relation index, const AnnMeta *meta)
+void ann_worker_request(Relation index)
 {
     static bool is_registered;
 
-    if (is_requested || !ann_background_maintenance || !ann_policy_is_due(meta) ||
-        RelationUsesLocalBuffers(index) || RecoveryInProgress())
+    if (!ann_background_maintenance || RelationUsesLocalBuffers(index) || RecoveryInProgress())
         return;
     if (!is_registered)
         RegisterXactCallback(launch_at_commit, NULL);
     is_registered = is_requested = true;
+}
+
+void ann_worker_request_if_due(Relation index, const AnnMeta *meta)
+{
+    if (!is_requested && ann_policy_is_due(meta))
+        ann_worker_request(index);
 }
 
 static void watch_new_indexes(void)
@@ -129,7 +134,7 @@ static bool tend_open(Watched *watched, Relation table, Relation index, bool may
     if (!index->rd_index->indisvalid)
         return false;
     ann_meta_read(index, &meta);
-    if (ann_policy_choose(&meta, ANN_PACE_QUIET, ids) == 0 &&
+    if (!ann_policy_is_due(&meta) && ann_policy_choose(&meta, ANN_PACE_QUIET, ids) == 0 &&
         !ann_shrink_is_due(table, index, &meta))
         return false;
     if (may_work && ConditionalLockRelation(table, ShareUpdateExclusiveLock) &&

@@ -281,6 +281,15 @@ bool ann_link_has_hung_up(const AnnLink *link)
     return poll(&event, 1, 0) > 0;
 }
 
+bool ann_link_survives(AnnLink *link, Relation index, const AnnError *error)
+{
+    if (error->status == ANN_GONE)
+        ann_link_close(link);
+    else if (error->status != ANN_OK)
+        ann_link_raise(index, error);
+    return error->status == ANN_OK;
+}
+
 void ann_link_raise(Relation index, const AnnError *error)
 {
     if (error->status == ANN_CORRUPT && index)

@@ -33,6 +33,8 @@ AnnStatus ann_link_reserve(AnnLink *link, size_t bytes, AnnError *error);
 void ann_link_trim(AnnLink *link);
 bool ann_link_has_hung_up(const AnnLink *link);
 
+/* For work that starts again if the engine stops: false then, and an error for other failures. */
+bool ann_link_survives(AnnLink *link, Relation index, const AnnError *error);
 /* Raises an engine's failure as an error. index may be NULL. */
 void ann_link_raise(Relation index, const AnnError *error) __attribute__((noreturn));
 

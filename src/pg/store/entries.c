@@ -36,7 +36,7 @@ static void rewind_cursor(Cursor *cursor, AnnStream stream)
     cursor->offset = cursor->next = cursor->end = 0;
 }
 
-/* The result lasts until the next call. NULL if the part was removed. */
+/* The result lasts until the next call. NULL if a page has gone. */
 static const void *take(Cursor *cursor, size_t bytes)
 {
     size_t kept = cursor->end - cursor->next;

@@ -9,8 +9,8 @@ typedef void AnnEntryVisitor(void *context, uint32 number, const AnnEntry *entry
                              const float *vector);
 
 /*
- * Visits the published entries that have no tombstone. Returns false, perhaps after some, if a part
- * has been removed since meta was read.
+ * Visits the published entries that have no tombstone. Returns false, perhaps after some, if a page
+ * has been moved or given up since meta was read.
  */
 bool ann_entries_visit_all(Relation index, const AnnMeta *meta, AnnEntryVisitor *visit,
                            void *context);

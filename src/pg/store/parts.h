@@ -7,13 +7,12 @@
 
 #include "pg/store/meta.h"
 
-/* Adds a pending part like the model, with pages for its streams. Returns its position in meta. */
-int ann_parts_reserve(Relation index, const AnnMetaPart *model, AnnMeta *meta);
+/* Adds a segment as a pending part, with pages for its bytes. */
+void ann_parts_reserve(Relation index, const AnnMetaPart *segment);
 void ann_parts_publish(Relation index, const uint64 *replaced_ids, int n_replaced);
 /* Frees what a failed or crashed maintainer left. */
 void ann_parts_discard_pending(Relation index);
-/* Later inserts start a new log. */
-void ann_parts_close_log(Relation index);
-int ann_parts_count_closed_logs(const AnnMeta *meta);
+/* Later inserts start a new log. Leaves the metapage as it then was in meta. */
+void ann_parts_close_log(Relation index, AnnMeta *meta);
 
 #endif

@@ -7,6 +7,8 @@
 
 /* A hole is worth an extent if it holds this share of what is wanted. */
 #define HOLE_SHARE 8
+/* Moving pages splits an extent, and only so small a share is not worth that. */
+#define MOVE_SHARE 64
 
 typedef struct Hole {
     BlockNumber start;
@@ -71,6 +73,12 @@ static Hole find_hole(const AnnMeta *meta, uint64 least_pages)
     return (Hole){start, MaxBlockNumber - start};
 }
 
+/* As the list fills, extents must get larger and holes be left alone. */
+static bool is_crowded(const AnnMeta *meta)
+{
+    return meta->header.n_extents > ANN_MAX_EXTENTS / 2;
+}
+
 static AnnExtent *last_extent(AnnMeta *meta, int part, AnnStream stream, uint64 *n_pages)
 {
     AnnExtent *last = NULL;
@@ -106,11 +114,9 @@ void ann_space_reserve(Relation index, AnnMeta *meta, int part, AnnStream stream
 
     for (AnnExtent *last = last_extent(meta, part, stream, &held); held < n_pages;
          last = last_extent(meta, part, stream, &held)) {
-        /* As the list fills, extents must get larger and holes be left alone. */
-        bool is_crowded = meta->header.n_extents > ANN_MAX_EXTENTS / 2;
-        uint64 spare = !will_grow ? 0 : is_crowded ? 4 * held : held / 4;
+        uint64 spare = !will_grow ? 0 : is_crowded(meta) ? 4 * held : held / 4;
         uint64 wanted = Max(n_pages - held, spare);
-        Hole hole = find_hole(meta, is_crowded ? wanted : ANN_DIV_CEIL(wanted, HOLE_SHARE));
+        Hole hole = find_hole(meta, is_crowded(meta) ? wanted : ANN_DIV_CEIL(wanted, HOLE_SHARE));
         bool is_adjacent = last && last->start + last->n_pages == hole.start;
 
         if (hole.n_pages == 0 || (!is_adjacent && meta->header.n_extents == ANN_MAX_EXTENTS))
@@ -141,4 +147,75 @@ BlockNumber ann_space_locate(Relation index, const AnnMeta *meta, int part, AnnS
         page -= extent->n_pages;
     }
     ann_report_damage(index, "A part is longer than its pages.");
+}
+
+/* Where in its stream an extent starts. */
+static uint64 position_of(const AnnMeta *meta, const AnnExtent *extent)
+{
+    uint64 position = 0;
+
+    for (const AnnExtent *earlier = meta->extents; earlier < extent; earlier++)
+        if (earlier->part == extent->part && earlier->stream == extent->stream)
+            position += earlier->n_pages;
+    return position;
+}
+
+void ann_space_trim(AnnMeta *meta)
+{
+    uint32 n_kept = 0;
+
+    for (uint32 i = 0; i < meta->header.n_extents; i++) {
+        AnnExtent *extent = &meta->extents[n_kept];
+
+        *extent = meta->extents[i];
+
+        uint64 bytes = meta->parts[extent->part].summary.bytes[extent->stream];
+
+        extent->n_pages =
+            Min(extent->n_pages, ANN_DIV_CEIL(bytes, ANN_PAGE_PAYLOAD) - position_of(meta, extent));
+        n_kept += extent->n_pages > 0;
+    }
+    meta->header.n_extents = n_kept;
+}
+
+/* -1 if none ends there. */
+static int find_extent_ending(const AnnMeta *meta, BlockNumber end)
+{
+    for (int i = 0; i < (int)meta->header.n_extents; i++)
+        if (meta->extents[i].start + meta->extents[i].n_pages == end)
+            return i;
+    return -1;
+}
+
+bool ann_space_plan_move(const AnnMeta *meta, AnnMove *move)
+{
+    int found = find_extent_ending(meta, ann_space_end(meta));
+
+    if (found < 0 || is_crowded(meta))
+        return false;
+
+    const AnnExtent *last = &meta->extents[found];
+    Hole hole = find_hole(meta, ANN_DIV_CEIL(last->n_pages, MOVE_SHARE));
+    BlockNumber n_staying = last->n_pages - Min(hole.n_pages, last->n_pages);
+
+    *move = (AnnMove){.part = last->part,
+                      .stream = last->stream,
+                      .position = position_of(meta, last) + n_staying,
+                      .from = last->start + n_staying,
+                      .to = hole.start,
+                      .n_pages = last->n_pages - n_staying};
+    return hole.start < last->start;
+}
+
+void ann_space_apply_move(AnnMeta *meta, const AnnMove *move)
+{
+    int found = find_extent_ending(meta, move->from + move->n_pages);
+    AnnExtent *extent = &meta->extents[found];
+
+    if (extent->n_pages > move->n_pages) {
+        memmove(extent + 1, extent, (meta->header.n_extents++ - found) * sizeof(AnnExtent));
+        extent++->n_pages -= move->n_pages;
+    }
+    extent->start = move->to;
+    extent->n_pages = move->n_pages;
 }

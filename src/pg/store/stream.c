@@ -3,7 +3,6 @@
 #include "utils/memutils.h"
 
 #include "pg/interrupts.h"
-#include "pg/store/space.h"
 #include "pg/store/stream.h"
 
 /* Longer streams are read through a ring of buffers, so that they do not displace the table. */
@@ -49,12 +48,17 @@ static void report_wrong_page(Relation index, BlockNumber block)
     ann_report_damage(index, psprintf("Block %u does not hold what the metapage says.", block));
 }
 
-static void require_removed(Relation index, const Piece *piece)
+/* Pages only move toward the start of the file, so one that has left cannot be back. */
+static void require_gone(Relation index, const Piece *piece)
 {
     AnnMeta now;
 
     ann_meta_read(index, &now);
-    if (ann_meta_find_part(&now, piece->owner.part_id) >= 0)
+
+    int part = ann_meta_find_part(&now, piece->owner.part_id);
+
+    if (part >= 0 && ann_space_locate(index, &now, part, piece->owner.stream,
+                                      piece->owner.position) == piece->block)
         report_wrong_page(index, piece->block);
 }
 
@@ -72,7 +76,7 @@ bool ann_stream_read(Relation index, const AnnMeta *meta, int part, AnnStream st
 
         if (!ann_page_holds(page, &piece.owner, piece.start + piece.bytes)) {
             UnlockReleaseBuffer(buffer);
-            require_removed(index, &piece);
+            require_gone(index, &piece);
             return false;
         }
         ann_page_check(index, buffer);
@@ -161,6 +165,25 @@ void ann_stream_fill(Relation index, const AnnMeta *meta, int part, AnnStream st
             stage_piece(&record, &piece, (const char *)data + done);
             done += piece.bytes;
         }
+        ann_record_commit(&record);
+    }
+}
+
+void ann_stream_copy(Relation index, const AnnMeta *meta, const AnnMove *move)
+{
+    uint64 length = meta->parts[move->part].summary.bytes[move->stream];
+    char contents[ANN_PAGE_PAYLOAD];
+    AnnRecord record;
+
+    for (BlockNumber i = 0; i < move->n_pages; i++) {
+        uint64 offset = (move->position + i) * ANN_PAGE_PAYLOAD;
+        Piece piece = find_piece(index, meta, move->part, move->stream, offset, length - offset);
+
+        if (!ann_stream_read(index, meta, move->part, move->stream, offset, contents, piece.bytes))
+            report_wrong_page(index, piece.block);
+        piece.block = move->to + i;
+        ann_record_start(&record, index);
+        stage_piece(&record, &piece, contents);
         ann_record_commit(&record);
     }
 }
