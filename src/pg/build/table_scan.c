@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 #include "optimizer/clauses.h"
 #include "optimizer/paths.h"
+#include "storage/bufmgr.h"
 #include "utils/backend_progress.h"
 #include "utils/snapmgr.h"
 
