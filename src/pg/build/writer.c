@@ -41,7 +41,9 @@ static bool reserve_pages(Relation index, AnnLink *link, const AnnNewSegment *se
                               .kind = header->kind,
                               .n_entries = header->n_ranked + header->n_wild + header->n_blank};
 
-    ann_parts_reserve(index, &(AnnMetaPart){.summary = summary, .is_full = segment->is_full});
+    ann_parts_reserve(index, &(AnnMetaPart){.summary = summary,
+                                            .is_full = segment->is_full,
+                                            .has_unranked = header->n_ranked < summary.n_entries});
     return true;
 }
 

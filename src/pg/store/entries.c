@@ -26,14 +26,16 @@ typedef struct Walk {
     const AnnPartSummary *summary;
     AnnEntryVisitor *visit;
     void *context;
+    bool skips_ranked;
     uint8 *dead;
     Cursor cursor;
 } Walk;
 
-static void rewind_cursor(Cursor *cursor, AnnStream stream)
+static void seek(Cursor *cursor, AnnStream stream, uint64 offset)
 {
     cursor->stream = stream;
-    cursor->offset = cursor->next = cursor->end = 0;
+    cursor->offset = Min(offset, cursor->meta->parts[cursor->part].summary.bytes[stream]);
+    cursor->next = cursor->end = 0;
 }
 
 /* The result lasts until the next call. NULL if a page has gone. */
@@ -66,7 +68,7 @@ static bool is_dead(const Walk *walk, uint32 number)
 
 static bool read_tombstones(Walk *walk)
 {
-    rewind_cursor(&walk->cursor, ANN_STREAM_TOMBSTONES);
+    seek(&walk->cursor, ANN_STREAM_TOMBSTONES, 0);
     for (uint64 i = 0; i < walk->summary->bytes[ANN_STREAM_TOMBSTONES] / sizeof(uint32); i++) {
         const uint32 *number = take(&walk->cursor, sizeof(uint32));
 
@@ -84,7 +86,7 @@ static void visit_if_live(const Walk *walk, uint32 number, const AnnEntry *entry
 {
     if (entry->tid.offset == InvalidOffsetNumber || entry->row_class > ANN_ROW_BLANK)
         ann_report_damage(walk->cursor.index, "An entry is malformed.");
-    if (!is_dead(walk, number))
+    if (!is_dead(walk, number) && !(walk->skips_ranked && entry->row_class == ANN_ROW_RANKED))
         walk->visit(walk->context, number, entry, vector);
 }
 
@@ -120,7 +122,12 @@ static bool walk_segment(Walk *walk)
     if (header.magic != ANN_SEGMENT_MAGIC ||
         n_searched + header.n_blank != walk->summary->n_entries)
         ann_report_damage(walk->cursor.index, "A segment's header is inconsistent.");
-    for (uint32 number = 0; number < walk->summary->n_entries; number++) {
+
+    uint32 first = walk->skips_ranked ? header.n_ranked : 0;
+
+    if (first > 0)
+        seek(&walk->cursor, ANN_STREAM_DATA, sizeof(header) + first * sizeof(AnnTid));
+    for (uint32 number = first; number < walk->summary->n_entries; number++) {
         const AnnTid *tid = take(&walk->cursor, sizeof(AnnTid));
 
         if (!tid)
@@ -135,14 +142,15 @@ static bool walk_segment(Walk *walk)
     return true;
 }
 
-static bool visit_part(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
-                       void *context)
+static bool visit_part(Relation index, const AnnMeta *meta, int part, bool skips_ranked,
+                       AnnEntryVisitor *visit, void *context)
 {
     Walk *walk = palloc(sizeof(*walk));
 
     walk->summary = &meta->parts[part].summary;
     walk->visit = visit;
     walk->context = context;
+    walk->skips_ranked = skips_ranked;
     walk->dead = palloc0(walk->summary->n_entries / 8 + 1);
     walk->cursor.index = index;
     walk->cursor.meta = meta;
@@ -150,7 +158,7 @@ static bool visit_part(Relation index, const AnnMeta *meta, int part, AnnEntryVi
 
     bool is_whole = read_tombstones(walk);
 
-    rewind_cursor(&walk->cursor, ANN_STREAM_DATA);
+    seek(&walk->cursor, ANN_STREAM_DATA, 0);
     if (is_whole)
         is_whole = walk->summary->kind == ANN_PART_LOG ? walk_log(walk) : walk_segment(walk);
     pfree(walk->dead);
@@ -163,7 +171,17 @@ bool ann_entries_visit_all(Relation index, const AnnMeta *meta, AnnEntryVisitor 
 {
     for (int part = 0; part < (int)meta->header.n_parts; part++)
         if (meta->parts[part].state != ANN_PART_PENDING &&
-            !visit_part(index, meta, part, visit, context))
+            !visit_part(index, meta, part, false, visit, context))
+            return false;
+    return true;
+}
+
+bool ann_entries_visit_unranked(Relation index, const AnnMeta *meta, AnnEntryVisitor *visit,
+                                void *context)
+{
+    for (int part = 0; part < (int)meta->header.n_parts; part++)
+        if (meta->parts[part].state != ANN_PART_PENDING && meta->parts[part].has_unranked &&
+            !visit_part(index, meta, part, true, visit, context))
             return false;
     return true;
 }
@@ -171,8 +189,16 @@ bool ann_entries_visit_all(Relation index, const AnnMeta *meta, AnnEntryVisitor 
 void ann_entries_visit_locked(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
                               void *context)
 {
-    if (!visit_part(index, meta, part, visit, context))
+    if (!visit_part(index, meta, part, false, visit, context))
         elog(ERROR, "index \"%s\" lost a part while it was locked", RelationGetRelationName(index));
+}
+
+static bool has_unranked(const char *entries, size_t bytes, uint32 dims)
+{
+    for (size_t at = 0; at < bytes; at += ann_entry_bytes((const AnnEntry *)(entries + at), dims))
+        if (((const AnnEntry *)(entries + at))->row_class != ANN_ROW_RANKED)
+            return true;
+    return false;
 }
 
 void ann_entries_append(Relation index, const void *entries, size_t bytes, uint32 n_entries,
@@ -188,6 +214,7 @@ void ann_entries_append(Relation index, const void *entries, size_t bytes, uint3
     if (log < 0)
         log = ann_meta_add_part(index, meta, ANN_PART_LOG, ANN_PART_OPEN);
     meta->parts[log].summary.n_entries += n_entries;
+    meta->parts[log].has_unranked |= has_unranked(entries, bytes, meta->header.dims);
     ann_stream_append(index, buffer, meta, log, ANN_STREAM_DATA, entries, bytes);
 }
 

@@ -14,6 +14,9 @@ typedef void AnnEntryVisitor(void *context, uint32 number, const AnnEntry *entry
  */
 bool ann_entries_visit_all(Relation index, const AnnMeta *meta, AnnEntryVisitor *visit,
                            void *context);
+/* The same for only the wild and blank ones, at little cost where there are none. */
+bool ann_entries_visit_unranked(Relation index, const AnnMeta *meta, AnnEntryVisitor *visit,
+                                void *context);
 /* One part, for a caller whose ShareUpdateExclusiveLock on the table keeps every part in place. */
 void ann_entries_visit_locked(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
                               void *context);

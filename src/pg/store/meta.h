@@ -31,8 +31,9 @@ typedef enum AnnPartState {
 
 typedef struct AnnMetaPart {
     AnnPartSummary summary;
-    uint32 state;   /* AnnPartState */
-    uint32 is_full; /* a segment as large as the engine's memory let it be */
+    uint32 state;        /* AnnPartState */
+    uint16 is_full;      /* a segment as large as the engine's memory let it be */
+    uint16 has_unranked; /* some entry, live or not, is wild or blank */
 } AnnMetaPart;
 
 /* A stream's pages are those of its extents, in the order listed. */

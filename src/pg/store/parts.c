@@ -10,6 +10,7 @@ static void add_pending(Relation index, AnnMeta *meta, const AnnMetaPart *segmen
 
     meta->parts[part].summary = segment->summary;
     meta->parts[part].is_full = segment->is_full;
+    meta->parts[part].has_unranked = segment->has_unranked;
     ann_space_reserve(index, meta, part, ANN_STREAM_DATA,
                       ANN_DIV_CEIL(segment->summary.bytes[ANN_STREAM_DATA], ANN_PAGE_PAYLOAD),
                       false);
