@@ -6,7 +6,7 @@
 
 #include "pg/handler.h"
 #include "pg/options.h"
-#include "pg/plan/limit.h"
+#include "pg/plan/hooks.h"
 #include "pg/settings.h"
 
 PG_MODULE_MAGIC;
@@ -15,7 +15,7 @@ void _PG_init(void)
 {
     ann_settings_define();
     ann_options_define();
-    ann_limit_install();
+    ann_hooks_install();
 }
 
 static Datum make_routine(amoptions_function parse_options)

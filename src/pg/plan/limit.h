@@ -6,17 +6,32 @@
 #define ANN_LIMIT_H
 
 #include "nodes/extensible.h"
+#include "nodes/pathnodes.h"
 
 #define ANN_LIMIT_NAME "AnnLimit"
 
-/* The integers in its plan's custom_private. */
+/* The planner takes LIMIT $1 for a tenth of the table, and would never keep a generic plan. */
+#define ANN_ASSUMED_LIMIT 10
+
+/* Its plan's custom_private. */
 enum {
-    /* The plan has no volatile function, so rows may be filtered early and the plan run twice. */
     ANN_LIMIT_IS_REPEATABLE = 0,
+    /* The executor parameter in which it leaves its list of guides for AnnBatch, or -1. */
+    ANN_LIMIT_LINK = 1,
 };
+
+/* An AnnLimit whose query vector comes from an outer query. */
+typedef struct AnnLimitLink {
+    int parameter;
+    Expr *vector; /* in terms of executor parameters; NULL if the path is anything else */
+} AnnLimitLink;
 
 extern const CustomScanMethods ann_limit_plan_methods;
 
-void ann_limit_install(void);
+void ann_limit_wrap_paths(PlannerInfo *root, RelOptInfo *final, const FinalPathExtraData *extra);
+AnnLimitLink ann_limit_link(const Path *path);
+
+/* The query has no volatile function, so rows may be filtered early and a plan be run twice. */
+bool ann_is_repeatable(const PlannerInfo *root);
 
 #endif

@@ -5,64 +5,63 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/paramassign.h"
 #include "optimizer/pathnode.h"
-#include "optimizer/planner.h"
 #include "optimizer/tlist.h"
 
 #include "pg/handler.h"
 #include "pg/plan/limit.h"
+#include "pg/plan/search.h"
 
-/* The planner takes LIMIT $1 for a tenth of the table, and would never keep a generic plan. */
-#define ASSUMED_LIMIT 10
+static const IndexPath *find_leader(const Path *path);
 
-static create_upper_paths_hook_type next_hook;
-
-static bool is_led_by_ann(const Path *path);
-
-static bool is_any_led_by_ann(const List *paths)
+static const IndexPath *find_any_leader(const List *paths)
 {
-    ListCell *cell;
+    const IndexPath *leader = NULL;
 
-    foreach (cell, paths)
-        if (is_led_by_ann(lfirst(cell)))
-            return true;
-    return false;
+    for (int i = 0; i < list_length(paths) && !leader; i++)
+        leader = find_leader(list_nth(paths, i));
+    return leader;
 }
 
 /* Follows the inputs whose order a node passes on, row by row. limit_run.c walks the same way. */
-static bool is_led_by_ann(const Path *path)
+static const IndexPath *find_leader(const Path *path)
 {
+    const IndexPath *scan = (const IndexPath *)path;
+
     switch (nodeTag(path)) {
     case T_IndexPath:
-        return ((const IndexPath *)path)->indexorderbys != NIL &&
-               ((const IndexPath *)path)->indexinfo->amcostestimate == ann_cost_estimate;
+        return scan->indexorderbys && scan->indexinfo->amcostestimate == ann_cost_estimate ? scan
+                                                                                           : NULL;
+    case T_CustomPath:
+        return ann_search_index_path((const CustomPath *)path);
     case T_ProjectionPath:
-        return is_led_by_ann(((const ProjectionPath *)path)->subpath);
+        return find_leader(((const ProjectionPath *)path)->subpath);
     case T_ProjectSetPath:
-        return is_led_by_ann(((const ProjectSetPath *)path)->subpath);
+        return find_leader(((const ProjectSetPath *)path)->subpath);
     case T_SubqueryScanPath:
-        return is_led_by_ann(((const SubqueryScanPath *)path)->subpath);
+        return find_leader(((const SubqueryScanPath *)path)->subpath);
     case T_LockRowsPath:
-        return is_led_by_ann(((const LockRowsPath *)path)->subpath);
+        return find_leader(((const LockRowsPath *)path)->subpath);
     case T_WindowAggPath:
-        return is_led_by_ann(((const WindowAggPath *)path)->subpath);
+        return find_leader(((const WindowAggPath *)path)->subpath);
     case T_UpperUniquePath:
-        return is_led_by_ann(((const UpperUniquePath *)path)->subpath);
+        return find_leader(((const UpperUniquePath *)path)->subpath);
     case T_IncrementalSortPath:
-        return is_led_by_ann(((const SortPath *)path)->subpath);
+        return find_leader(((const SortPath *)path)->subpath);
     case T_NestPath:
-        return is_led_by_ann(((const JoinPath *)path)->outerjoinpath);
+        return find_leader(((const JoinPath *)path)->outerjoinpath);
     case T_AppendPath:
-        return is_any_led_by_ann(((const AppendPath *)path)->subpaths);
+        return find_any_leader(((const AppendPath *)path)->subpaths);
     case T_MergeAppendPath:
-        return is_any_led_by_ann(((const MergeAppendPath *)path)->subpaths);
+        return find_any_leader(((const MergeAppendPath *)path)->subpaths);
     default:
-        return false;
+        return NULL;
     }
 }
 
 /* Planning has taken the sublinks out of the query by now, so they are checked apart. */
-static bool is_repeatable(const PlannerInfo *root)
+bool ann_is_repeatable(const PlannerInfo *root)
 {
     ListCell *cell;
 
@@ -80,22 +79,50 @@ static Expr *null_like(const Expr *expression)
     return (Expr *)makeNullConst(exprType(node), exprTypmod(node), exprCollation(node));
 }
 
-/* PostgreSQL computes the sort key for each row even when nothing reads it, which reads a vector.
- */
+/* PostgreSQL computes the sort key for each row even if nothing reads it, which reads a vector. */
 static void drop_unread_distance(Limit *limit)
 {
-    IndexScan *scan = (IndexScan *)outerPlan(limit);
+    Plan *top = outerPlan(limit);
+    Plan *source = IsA(top, LockRows) ? outerPlan(top) : top;
     ListCell *cell;
 
-    if (!IsA(scan, IndexScan) || limit->limitOption == LIMIT_OPTION_WITH_TIES)
+    if (limit->limitOption == LIMIT_OPTION_WITH_TIES ||
+        source->targetlist != limit->plan.targetlist ||
+        !(IsA(source, IndexScan) || IsA(source, NestLoop) || ann_is_search_plan(source)))
         return;
-    limit->plan.targetlist = scan->scan.plan.targetlist = copyObject(scan->scan.plan.targetlist);
-    foreach (cell, scan->scan.plan.targetlist) {
+    limit->plan.targetlist = top->targetlist = source->targetlist = copyObject(source->targetlist);
+    foreach (cell, source->targetlist) {
         TargetEntry *entry = lfirst(cell);
 
         if (entry->resjunk && entry->ressortgroupref != 0)
             entry->expr = null_like(entry->expr);
     }
+}
+
+static bool contains(Node *node, void *wanted)
+{
+    return equal(node, wanted) || expression_tree_walker(node, contains, wanted);
+}
+
+/* A join takes an expression from its input if that has it, and the scan has it at no cost. */
+static void push_down_distance(Plan *plan, Expr *distance)
+{
+    Plan *input = outerPlan(plan);
+
+    if (!IsA(plan, NestLoop) || !contains((Node *)plan->targetlist, distance) ||
+        !(IsA(input, IndexScan) || IsA(input, NestLoop) || ann_is_search_plan(input)))
+        return;
+    input->targetlist = add_to_flat_tlist(list_copy(input->targetlist), list_make1(distance));
+    push_down_distance(input, distance);
+}
+
+/* The scan has to be that of the distance's own table, with only nested loops above it. */
+static bool is_joined_scan(const Path *path, const IndexPath *leader)
+{
+    while (IsA(path, ProjectionPath) || IsA(path, NestPath))
+        path = IsA(path, NestPath) ? ((const JoinPath *)path)->outerjoinpath
+                                   : ((const ProjectionPath *)path)->subpath;
+    return path->parent == leader->path.parent;
 }
 
 /*
@@ -121,22 +148,30 @@ static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, Lis
 {
     CustomScan *plan = makeNode(CustomScan);
     Limit *limit = linitial_node(Limit, children);
+    const Path *input = linitial_node(LimitPath, path->custom_paths)->subpath;
+    const IndexPath *leader = find_leader(input);
 
     apply_tlist_labeling(limit->plan.targetlist, root->processed_tlist);
     drop_unread_distance(limit);
+    if (is_joined_scan(input, leader))
+        push_down_distance(outerPlan(limit), linitial(leader->indexorderbys));
     outerPlan(plan) = &limit->plan;
     plan->scan.plan.targetlist = describe_output(limit->plan.targetlist);
     plan->custom_scan_tlist = copyObject(plan->scan.plan.targetlist);
-    plan->custom_private = list_make1_int(is_repeatable(root));
+    plan->custom_private =
+        list_make2(makeBoolean(ann_is_repeatable(root)), linitial(path->custom_private));
     plan->methods = &ann_limit_plan_methods;
     return &plan->scan.plan;
 }
 
 static const CustomPathMethods path_methods = {ANN_LIMIT_NAME, make_plan};
 
-static Path *wrap(LimitPath *limit, const FinalPathExtraData *extra)
+static Path *wrap(PlannerInfo *root, LimitPath *limit, const IndexPath *leader,
+                  const FinalPathExtraData *extra)
 {
     CustomPath *path = makeNode(CustomPath);
+    Expr *vector = lsecond(linitial_node(OpExpr, leader->indexorderbys)->args);
+    bool is_linked = root->parent_root && !bms_is_empty(pull_paramids(vector));
 
     if (extra->count_est < 0 || extra->offset_est < 0) {
         limit->path.rows = limit->subpath->rows;
@@ -144,37 +179,36 @@ static Path *wrap(LimitPath *limit, const FinalPathExtraData *extra)
         limit->path.total_cost = limit->subpath->total_cost;
         adjust_limit_rows_costs(&limit->path.rows, &limit->path.startup_cost,
                                 &limit->path.total_cost, Max(extra->offset_est, 0),
-                                extra->count_est < 0 ? ASSUMED_LIMIT : extra->count_est);
+                                extra->count_est < 0 ? ANN_ASSUMED_LIMIT : extra->count_est);
     }
     path->path = limit->path;
     path->path.type = T_CustomPath;
     path->path.pathtype = T_CustomScan;
     path->custom_paths = list_make1(limit);
+    path->custom_private = list_make2(makeInteger(is_linked ? assign_special_exec_param(root) : -1),
+                                      is_linked ? vector : NULL);
     path->methods = &path_methods;
     return &path->path;
 }
 
-static void wrap_limits(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
-                        RelOptInfo *output, void *extra)
+void ann_limit_wrap_paths(PlannerInfo *root, RelOptInfo *final, const FinalPathExtraData *extra)
 {
     ListCell *cell;
 
-    if (next_hook)
-        next_hook(root, stage, input, output, extra);
-    if (stage != UPPERREL_FINAL || !root->parse->limitCount)
-        return;
-    foreach (cell, output->pathlist) {
+    foreach (cell, final->pathlist) {
         LimitPath *limit = lfirst(cell);
+        const IndexPath *leader = IsA(limit, LimitPath) ? find_leader(limit->subpath) : NULL;
 
-        if (IsA(limit, LimitPath) && is_led_by_ann(limit->subpath))
-            lfirst(cell) = wrap(limit, extra);
+        if (leader)
+            lfirst(cell) = wrap(root, limit, leader, extra);
     }
 }
 
-/* Unlike planner_hook, this one is in time for the query that makes the planner load ann. */
-void ann_limit_install(void)
+AnnLimitLink ann_limit_link(const Path *path)
 {
-    RegisterCustomScanMethods(&ann_limit_plan_methods);
-    next_hook = create_upper_paths_hook;
-    create_upper_paths_hook = wrap_limits;
+    const CustomPath *limit = (const CustomPath *)path;
+
+    if (!path || !IsA(path, CustomPath) || limit->methods != &path_methods)
+        return (AnnLimitLink){-1, NULL};
+    return (AnnLimitLink){intVal(linitial(limit->custom_private)), lsecond(limit->custom_private)};
 }

@@ -5,17 +5,14 @@
  */
 #include "postgres.h"
 
-#include "commands/explain.h"
-#if PG_VERSION_NUM >= 180000
-#include "commands/explain_format.h"
-#endif
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/tuplestore.h"
 
-#include "pg/handler.h"
+#include "pg/plan/explain.h"
 #include "pg/plan/limit.h"
+#include "pg/plan/search.h"
 #include "pg/plan/takeover.h"
 
 typedef struct AnnLimitState {
@@ -33,18 +30,11 @@ static LimitState *limit_of(const AnnLimitState *state)
     return castNode(LimitState, outerPlanState(state));
 }
 
-static void add_guide(AnnLimitState *state, IndexScanState *scan)
+static void add_guide(AnnLimitState *state, AnnGuide *guide)
 {
-    /* EXPLAIN without ANALYZE sets up no keys, and does not open the index. */
-    if (scan->iss_NumOrderByKeys == 0 || scan->iss_RelationDesc->rd_indam->ambuild != ann_build)
+    if (!guide)
         return;
-
-    AnnGuide *guide = palloc0(sizeof(*guide));
-
     guide->limit = limit_of(state);
-    guide->node = scan;
-    ann_take_over(guide, state->is_repeatable);
-    ann_guide_attach(guide);
     state->guides = lappend(state->guides, guide);
 }
 
@@ -53,7 +43,11 @@ static void guide_scans(AnnLimitState *state, PlanState *node)
 {
     switch (node ? nodeTag(node) : T_Invalid) {
     case T_IndexScanState:
-        add_guide(state, (IndexScanState *)node);
+        add_guide(state,
+                  ann_take_over((IndexScanState *)node, (ScanState *)node, state->is_repeatable));
+        break;
+    case T_CustomScanState:
+        add_guide(state, ann_search_guide((CustomScanState *)node));
         break;
     case T_SubqueryScanState:
         guide_scans(state, ((SubqueryScanState *)node)->subplan);
@@ -88,11 +82,16 @@ static void begin(CustomScanState *node, EState *estate, int flags)
     outerPlanState(node) = ExecInitNode(outerPlan(plan), estate, flags);
     node->ss.ps.resultopsset = true;
     node->ss.ps.resultopsfixed = false;
-    state->is_repeatable = list_nth_int(plan->custom_private, ANN_LIMIT_IS_REPEATABLE);
+    state->is_repeatable = boolVal(list_nth(plan->custom_private, ANN_LIMIT_IS_REPEATABLE));
     /* A tie that an approximate scan misses would change the count. */
     state->may_approximate =
         state->is_repeatable && limit_of(state)->limitOption != LIMIT_OPTION_WITH_TIES;
     guide_scans(state, outerPlanState(limit_of(state)));
+
+    int link = intVal(list_nth(plan->custom_private, ANN_LIMIT_LINK));
+
+    if (link >= 0)
+        estate->es_param_exec_vals[link].value = PointerGetDatum(state->guides);
 }
 
 /* Returns whether the rows can be trusted to be as many as an exact run would give. */
@@ -156,50 +155,14 @@ static void end(CustomScanState *node)
     ExecEndNode(outerPlanState(node));
 }
 
-static AnnScanStats sum_stats(const List *guides)
-{
-    AnnScanStats sum = {0};
-    ListCell *cell;
-
-    foreach (cell, guides) {
-        const AnnScanStats *stats = &((const AnnGuide *)lfirst(cell))->stats;
-
-        sum.n_rounds += stats->n_rounds;
-        sum.n_exact_rounds += stats->n_exact_rounds;
-        sum.n_probes += stats->n_probes;
-        sum.n_candidates += stats->n_candidates;
-        sum.n_refined += stats->n_refined;
-        sum.engine_ns += stats->engine_ns;
-        sum.used_gpu |= stats->used_gpu;
-        sum.used_cpu |= stats->used_cpu;
-        sum.searched_alone |= stats->searched_alone;
-    }
-    return sum;
-}
-
 static void explain(CustomScanState *node, List *ancestors, ExplainState *output)
 {
     const AnnLimitState *state = (const AnnLimitState *)node;
-    AnnScanStats stats = sum_stats(state->guides);
-    List *devices = NIL;
 
     if (!output->analyze)
         return;
-    if (stats.used_gpu)
-        devices = lappend(devices, "gpu");
-    if (stats.used_cpu)
-        devices = lappend(devices, "cpu");
-    if (stats.searched_alone)
-        devices = lappend(devices, "backend");
-    ExplainPropertyList("Device", devices, output);
-    ExplainPropertyUInteger("Rounds", NULL, stats.n_rounds, output);
-    ExplainPropertyUInteger("Exact Rounds", NULL, stats.n_exact_rounds, output);
-    ExplainPropertyUInteger("Lists Probed", NULL, stats.n_probes, output);
-    ExplainPropertyUInteger("Candidates", NULL, stats.n_candidates, output);
-    ExplainPropertyUInteger("Heap Refinements", NULL, stats.n_refined, output);
+    ann_explain_scans(state->guides, output);
     ExplainPropertyUInteger("Exact Reruns", NULL, state->n_reruns, output);
-    if (output->timing)
-        ExplainPropertyFloat("Engine Time", "ms", (double)stats.engine_ns / 1e6, 3, output);
 }
 
 static const CustomExecMethods exec_methods = {.CustomName = ANN_LIMIT_NAME,

@@ -4,6 +4,10 @@
 
 #include "pg/scan/guide.h"
 
-void ann_take_over(AnnGuide *guide, bool is_repeatable);
+/*
+ * Gives the scan a guide, or returns NULL if it is not an ann scan that will run. output is the
+ * node that projects its rows. The conditions are taken over only if the query is repeatable.
+ */
+AnnGuide *ann_take_over(IndexScanState *node, ScanState *output, bool is_repeatable);
 
 #endif

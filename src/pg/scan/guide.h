@@ -1,6 +1,6 @@
 /*
- * What an AnnLimit node tells an index scan beneath it, and what the scan reports back. A scan
- * without a guide is exact.
+ * What ann's plan nodes tell an index scan beneath them, and what the scan reports back. A scan
+ * without a guide is exact, and knows nothing of its filter.
  */
 #ifndef ANN_GUIDE_H
 #define ANN_GUIDE_H
@@ -10,6 +10,8 @@
 typedef struct AnnScanStats {
     uint64 n_rounds;
     uint64 n_exact_rounds;
+    uint64 n_masked_rounds;
+    uint64 n_mask_rows;
     uint64 n_probes;
     uint64 n_candidates;
     uint64 n_refined;
@@ -19,16 +21,32 @@ typedef struct AnnScanStats {
     bool searched_alone;
 } AnnScanStats;
 
-typedef struct AnnGuide {
-    const LimitState *limit; /* has its count by the time the scan is asked for a row */
-    IndexScanState *node;
-    bool may_approximate;
-    /* The node's filter, which the scan then applies itself, before it reads a vector. */
-    ExprState *filter;
-    /* The node's output reads the distance from its expression context's domain value. */
-    bool wants_distance;
+/* Other indexes that find a superset of the rows that pass the filter. */
+typedef struct AnnGuideBitmap {
+    PlanState *node; /* NULL if there are none */
+    double n_rows;   /* these two are the planner's estimates */
+    double share;
+} AnnGuideBitmap;
 
-    /* Since the node last reset them: */
+typedef struct AnnGuide {
+    IndexScanState *node;
+    const LimitState *limit; /* has its count by the time the scan is asked for a row */
+    bool may_approximate;
+    bool nulls_first;
+    bool nans_first;
+
+    /* The node's conditions, which the scan applies itself. It tests the filter before it reads a
+     * vector. The radius reads a distance from the domain value, and fails from some distance on.
+     */
+    ExprState *filter;
+    ExprState *radius;
+    bool is_filter_fixed; /* the same rows pass at every rescan */
+    AnnGuideBitmap bitmap;
+    /* Where the output reads the distance, as the domain value. NULL if it does not. */
+    ExprContext *distance_context;
+    struct AnnAhead *ahead; /* NULL unless queries are read ahead */
+
+    /* Since AnnLimit last reset them: */
     bool was_approximate;
     bool ran_out_after_dropping;
 

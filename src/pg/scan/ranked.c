@@ -68,6 +68,23 @@ static AnnRow *nearest_waiting(AnnSearch *search)
                                                   : (AnnRow *)pairingheap_first(&search->waiting);
 }
 
+/* By how much an estimate may exceed the truth, in all but the share of rows that may be missed. */
+static double estimate_margin(const AnnSearch *search)
+{
+    const AnnErrors *errors = &search->errors;
+
+    if (errors->count == 0)
+        return 0;
+
+    double mean = errors->sum / errors->count;
+    double deviation = sqrt(Max(errors->squares / errors->count - mean * mean, 0));
+    /* Close to the normal distribution's quantile. */
+    double deviations = sqrt(-2 * log(1 - search->params.target_recall)) - 0.75;
+
+    /* Candidates are picked for their low estimates, so a negative mean is not to be trusted. */
+    return Max(mean, 0) + deviations * deviation;
+}
+
 static double find_horizon(const AnnSearch *search)
 {
     const AnnRound *round = &search->round;
@@ -77,13 +94,34 @@ static double find_horizon(const AnnSearch *search)
         return INFINITY;
     if (result->n_candidates == 0)
         return -INFINITY;
+
+    double next = round->answer.candidates[Min(round->next, result->n_candidates - 1)].lower;
+
     if (result->exact)
-        return round->answer.candidates[Min(round->next, result->n_candidates - 1)].lower;
+        return next;
 
-    uint64 rank = search->n_returned + search->n_dropped + 1;
-    double needed = Max(search->first_window, (double)rank * result->window / round->k);
+    /* The farthest of a window's rows are missed most often, so it grows in steps, not by rows. */
+    double needed =
+        Max(search->first_window, (double)ann_rounds_goal(search) * result->window / round->k);
 
-    return round->n_passed >= needed ? INFINITY : -INFINITY;
+    if (round->n_passed < needed)
+        return -INFINITY;
+    /* Calibration saw only a query's nearest rows. Farther out, rows may be far denser. */
+    return round->k == search->params.k ? INFINITY : next - estimate_margin(search);
+}
+
+static bool is_past_radius(const AnnScan *scan, const AnnRow *nearest, double horizon)
+{
+    double bound = nearest && nearest->lower < horizon ? nearest->lower : horizon;
+
+    return scan->guide->radius && isfinite(bound) && !ann_radius_admits(scan, bound);
+}
+
+static void note_error(AnnErrors *errors, double error)
+{
+    if (isfinite(error))
+        *errors =
+            (AnnErrors){errors->count + 1, errors->sum + error, errors->squares + error * error};
 }
 
 /* Returns whether the row counts as passing. An exact scan puts off finding out. */
@@ -100,6 +138,8 @@ static bool admit(AnnScan *scan, const AnnCandidate *candidate)
 
         if (!ann_row_check(scan, &row, settles))
             return false;
+        if (candidate->kind == ANN_CANDIDATE_ESTIMATED)
+            note_error(&search->errors, candidate->lower - row.lower);
         if (ann_row_drop_if_late(scan, &row))
             return true;
     }
@@ -131,11 +171,13 @@ static bool is_next(AnnScan *scan, AnnRow *row, double horizon)
     AnnSearch *search = &scan->search;
     const AnnRow *runner_up = nearest_waiting(search);
 
+    /* Only an infinite distance can get here and fail. */
     if (row->is_settled)
-        return true;
+        return ann_radius_admits(scan, row->lower);
 
     bool is_clear = !scan->needs_distances && row->upper <= horizon && row->upper < INFINITY &&
-                    (!runner_up || float8_le(row->upper, runner_up->lower));
+                    (!runner_up || float8_le(row->upper, runner_up->lower)) &&
+                    ann_radius_admits(scan, row->upper);
 
     /* Visibility the executor can check by itself. */
     if (is_clear && !scan->guide->filter)
@@ -160,6 +202,10 @@ bool ann_ranked_next(AnnScan *scan, AnnRow *next)
         double horizon = find_horizon(search);
         AnnRow *row = nearest_waiting(search);
 
+        if (is_past_radius(scan, row, horizon)) {
+            search->is_lossy |= !result->exact;
+            break;
+        }
         /* A NaN is never below the horizon, so it waits for the leftovers. */
         if (row && row->lower <= horizon) {
             pairingheap_remove_first(&search->waiting);
@@ -171,8 +217,12 @@ bool ann_ranked_next(AnnScan *scan, AnnRow *next)
             }
         } else if (search->round.next < result->n_candidates) {
             take_candidate(scan);
-        } else if (result->complete || !ann_rounds_next(scan)) {
+        } else if (result->complete) {
+            break;
+        } else if (!ann_rounds_next(scan)) {
             return false;
         }
     }
+    search->remainder = ANN_REMAINDER_UNRANKED;
+    return false;
 }

@@ -17,17 +17,48 @@ static bool find(AnnScan *scan, const AnnRow *row)
     return ann_fetcher_find(scan->fetcher, &row->tid, descriptor->xs_snapshot);
 }
 
-static bool passes_filter(const AnnScan *scan)
+bool ann_row_passes(const AnnScan *scan, ExprState *condition, TupleTableSlot *slot)
+{
+    ExprContext *context = scan->guide->node->ss.ps.ps_ExprContext;
+
+    context->ecxt_scantuple = slot;
+    return ExecQualAndReset(condition, context);
+}
+
+bool ann_row_is_indexed(AnnScan *scan, TupleTableSlot *slot)
+{
+    if (!scan->predicate) {
+        MemoryContext caller = MemoryContextSwitchTo(scan->scan_context);
+
+        scan->predicate =
+            ExecInitQual(RelationGetIndexPredicate(scan->descriptor->indexRelation), NULL);
+        MemoryContextSwitchTo(caller);
+    }
+    return !scan->predicate || ann_row_passes(scan, scan->predicate, slot);
+}
+
+bool ann_radius_admits(const AnnScan *scan, double distance)
+{
+    if (!scan->guide->radius)
+        return true;
+
+    ExprContext *context = scan->guide->node->ss.ps.ps_ExprContext;
+
+    context->domainValue_datum = Float8GetDatum(distance);
+    context->domainValue_isNull = false;
+    return ExecQualAndReset(scan->guide->radius, context);
+}
+
+static bool passes_filter(AnnScan *scan)
 {
     const AnnGuide *guide = scan->guide;
+    TupleTableSlot *slot = scan->fetcher->slot;
 
     if (!guide->filter)
         return true;
-
-    ExprContext *context = guide->node->ss.ps.ps_ExprContext;
-
-    context->ecxt_scantuple = scan->fetcher->slot;
-    if (ExecQualAndReset(guide->filter, context))
+    /* The planner leaves a partial index's predicate out of the filter. */
+    if ((scan->search.remainder != ANN_REMAINDER_MASK || ann_row_is_indexed(scan, slot)) &&
+        ann_row_passes(scan, guide->filter, slot))
         return true;
     InstrCountFiltered1(guide->node, 1);
     return false;

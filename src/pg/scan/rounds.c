@@ -3,15 +3,21 @@
 
 #include <math.h>
 
+#include "pg/scan/ahead.h"
+#include "pg/scan/prices.h"
 #include "pg/scan/scan.h"
 #include "pg/settings.h"
 
 #define UNGUIDED_ROWS 32
 #define MIN_GROWTH 4
 #define MAX_GROWTH 32
+/* A round has about this many candidates for each row that it is meant to hand out. */
+#define CANDIDATES_PER_ROW 1.5
 /* Beyond so many rows the table costs more than an exact search does. */
 #define MAX_APPROXIMATE_ROWS 16384
 #define MAX_ROWS ((uint32)1 << 30)
+/* What a later round is needed for lies among its farthest rows, which it misses most often. */
+#define LATER_MISS_SHARE 0.4F
 
 void ann_rounds_start(AnnScan *scan)
 {
@@ -26,59 +32,106 @@ void ann_rounds_start(AnnScan *scan)
         params->target_recall = 1;
 }
 
+uint32 ann_rounds_goal(const AnnSearch *search)
+{
+    uint64 goal = search->params.k;
+
+    while (goal <= search->n_returned + search->n_dropped)
+        goal *= MIN_GROWTH;
+    return (uint32)Min(goal, MAX_ROWS);
+}
+
 /* A filter that passed few of this round's candidates will pass few of the next one's. */
 static uint32 grow(const AnnSearch *search)
 {
     const AnnRound *round = &search->round;
-    double growth = 1.5 * search->first_window / Max(round->n_passed, 1);
+    double wanted = ann_rounds_goal(search);
+    double found = (double)search->n_returned;
+
+    if (!round->answer.result.exact)
+        found = (double)round->n_passed * search->params.k / Max(search->first_window, 1);
+
+    double growth = found >= round->k ? MIN_GROWTH : 1.5 * wanted / Max(found, 0.1);
 
     return (uint32)Min(round->k * Min(Max(growth, MIN_GROWTH), MAX_GROWTH), MAX_ROWS);
 }
 
-static AnnSearchParams next_params(const AnnSearch *search)
+/* What going on without a tighter mask is expected to cost, beyond what a masked search does. */
+static double widening_ns(const AnnScan *scan, uint32 k)
+{
+    const AnnGuideBitmap *bitmap = &scan->guide->bitmap;
+    const AnnRound *round = &scan->search.round;
+    double ns = k * CANDIDATES_PER_ROW * ANN_CANDIDATE_NS;
+
+    if (round->k > 0)
+        return ns + round->answer.result.engine_ns;
+    return bitmap->node ? ns / bitmap->share - ns : 0;
+}
+
+static AnnSearchParams make_params(const AnnSearch *search, uint32 k)
 {
     AnnSearchParams params = search->params;
 
-    if (search->round.k > 0) {
-        params.k = grow(search);
-        params.n_probes =
-            (uint32)Min(ceil((double)params.n_probes * params.k / search->params.k), ANN_MAX_LISTS);
+    if (params.target_recall >= 1 || search->round.answer.result.exact || k > MAX_APPROXIMATE_ROWS)
+        return (AnnSearchParams){k, 1};
+    if (k > params.k) {
+        params.n_probes = (uint32)Min(ceil((double)params.n_probes * k / params.k), ANN_MAX_LISTS);
+        params.target_recall = 1 - (1 - params.target_recall) * LATER_MISS_SHARE;
+        params.k = k;
     }
-    if (search->round.answer.result.exact || params.k > MAX_APPROXIMATE_ROWS)
-        params.target_recall = 1;
-    if (params.target_recall >= 1)
-        return (AnnSearchParams){params.k, 1};
     return params;
 }
 
-static void count_round(AnnScanStats *stats, const AnnSearchResult *result)
+static void count_round(AnnScan *scan, const AnnSearchResult *result)
 {
+    AnnScanStats *stats = &scan->guide->stats;
+
     stats->n_rounds++;
     stats->n_exact_rounds += result->exact;
+    stats->n_masked_rounds += scan->search.is_masked;
     stats->n_probes += result->n_probes;
     stats->n_candidates += result->n_candidates;
     stats->engine_ns += result->engine_ns;
     stats->used_gpu |= result->on_gpu;
     stats->used_cpu |= !result->on_gpu;
+    ann_prices_note_device(result->on_gpu);
+}
+
+static bool ask(AnnScan *scan, uint32 k, AnnAnswer *answer)
+{
+    const AnnSearch *search = &scan->search;
+    Relation index = scan->descriptor->indexRelation;
+    AnnQuestion question = {make_params(search, k), search->prepared_query, 1};
+
+    if (search->is_masked) {
+        question.mask = scan->mask.tids;
+        question.n_mask_tids = scan->mask.n_tids;
+    }
+    if (search->round.k == 0 && scan->guide->ahead &&
+        ann_ahead_take(scan->guide->ahead, &question, search->header.dims, answer))
+        return true;
+    return ann_ask(index, &search->header, &question, answer);
 }
 
 bool ann_rounds_next(AnnScan *scan)
 {
     AnnSearch *search = &scan->search;
-    Relation index = scan->descriptor->indexRelation;
-    AnnMetaHeader header = ann_meta_read_header(index);
-    AnnQuestion question = {next_params(search), search->prepared_query, 1};
-    AnnRound round = {.k = question.params.k};
+    AnnRound round = {.k = search->round.k > 0 ? grow(search) : search->params.k};
 
-    /* With another width the operator raises its error, if and when a row gets that far. */
-    if (header.dims != (uint32)search->query->dims ||
-        !ann_ask(index, &header, &question, &round.answer))
+    if (ann_mask_narrow(scan, widening_ns(scan, round.k))) {
+        if (ann_mask_is_few(scan)) {
+            search->remainder = ANN_REMAINDER_MASK;
+            return false;
+        }
+        round.k = (uint32)Min((uint64)ann_rounds_goal(search) * MIN_GROWTH, MAX_ROWS);
+    }
+    if (!ask(scan, round.k, &round.answer))
         return false;
     if (search->round.k == 0)
-        search->first_window = round.answer.result.window;
+        search->first_window = (double)round.answer.result.window * search->params.k / round.k;
     else
         pfree(search->round.answer.candidates);
     search->round = round;
-    count_round(&scan->guide->stats, &round.answer.result);
+    count_round(scan, &round.answer.result);
     return true;
 }

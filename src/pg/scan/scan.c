@@ -46,29 +46,49 @@ void ann_scan_restart(IndexScanDesc descriptor, ScanKey keys, int n_keys, ScanKe
         if (!scan->distance.fn_addr)
             fmgr_info_copy(&scan->distance, &order_keys->sk_func, scan->scan_context);
     }
-    scan->needs_distances = scan->guide->wants_distance || descriptor->xs_recheckorderby;
+    scan->needs_distances = scan->guide->distance_context || descriptor->xs_recheckorderby;
+    if (!scan->guide->is_filter_fixed)
+        ann_mask_forget(scan);
     ann_leftovers_end(scan);
     MemoryContextReset(scan->search_context);
     scan->search = (AnnSearch){0};
 }
 
-/* Returns whether a device can rank rows by it. */
-static bool read_query(AnnScan *scan)
+static void read_query(AnnScan *scan)
 {
     const ScanKeyData *key = scan->descriptor->orderByData;
     AnnSearch *search = &scan->search;
 
     if (scan->descriptor->numberOfOrderBys == 0 || (key->sk_flags & SK_ISNULL))
-        return false;
+        return;
     search->query = (const AnnVector *)PG_DETOAST_DATUM(key->sk_argument);
-    search->prepared_query = palloc((uint16)search->query->dims * sizeof(float));
-    return ann_column_read(&scan->column, search->query, search->prepared_query) == ANN_ROW_RANKED;
+    search->header = ann_meta_read_header(scan->descriptor->indexRelation);
+    /* With another width the operator raises its error, if and when a row gets that far. */
+    if (search->header.dims != (uint32)search->query->dims)
+        return;
+
+    float *prepared = palloc(search->header.dims * sizeof(float));
+
+    if (ann_column_read(&scan->column, search->query, prepared) == ANN_ROW_RANKED)
+        search->prepared_query = prepared;
 }
 
-static void start_leftovers(AnnScan *scan)
+static void start_leftovers(AnnScan *scan, AnnStage stage)
 {
+    scan->search.stage = stage;
     ann_leftovers_start(scan);
-    scan->search.stage = ANN_STAGE_LEFTOVERS;
+}
+
+static void start_main_stage(AnnScan *scan)
+{
+    scan->search.remainder = ANN_REMAINDER_ALL;
+    if (!scan->search.prepared_query) {
+        start_leftovers(scan, ANN_STAGE_LEFTOVERS);
+        return;
+    }
+    ann_rounds_start(scan);
+    ann_ranked_start(scan);
+    scan->search.stage = ANN_STAGE_RANKED;
 }
 
 static void start_search(AnnScan *scan)
@@ -80,25 +100,34 @@ static void start_search(AnnScan *scan)
     if (descriptor->instrument)
         descriptor->instrument->nsearches++;
 #endif
-    if (!read_query(scan)) {
-        start_leftovers(scan);
+    if (descriptor->numberOfOrderBys > 0 && RelationUsesLocalBuffers(descriptor->indexRelation))
+        ann_maintain_temporary(descriptor->heapRelation, descriptor->indexRelation);
+    read_query(scan);
+    if (!scan->guide->nulls_first && !scan->guide->nans_first) {
+        start_main_stage(scan);
         return;
     }
-    if (RelationUsesLocalBuffers(descriptor->indexRelation))
-        ann_maintain_temporary(descriptor->heapRelation, descriptor->indexRelation);
-    ann_rounds_start(scan);
-    ann_ranked_start(scan);
-    scan->search.stage = ANN_STAGE_RANKED;
+    if (scan->search.prepared_query)
+        scan->search.remainder = ANN_REMAINDER_UNRANKED;
+    start_leftovers(scan, ANN_STAGE_FRONT);
 }
 
 static bool find_next(AnnScan *scan, AnnRow *row)
 {
-    if (scan->search.stage == ANN_STAGE_START)
+    AnnSearch *search = &scan->search;
+
+    if (search->stage == ANN_STAGE_START)
         start_search(scan);
-    if (scan->search.stage == ANN_STAGE_RANKED) {
+    if (search->stage == ANN_STAGE_FRONT) {
+        if (ann_leftovers_next(scan, row))
+            return true;
+        ann_leftovers_end(scan);
+        start_main_stage(scan);
+    }
+    if (search->stage == ANN_STAGE_RANKED) {
         if (ann_ranked_next(scan, row))
             return true;
-        start_leftovers(scan);
+        start_leftovers(scan, ANN_STAGE_LEFTOVERS);
     }
     return ann_leftovers_next(scan, row);
 }
@@ -106,6 +135,7 @@ static bool find_next(AnnScan *scan, AnnRow *row)
 static void present(AnnScan *scan, const AnnRow *row)
 {
     IndexScanDesc descriptor = scan->descriptor;
+    ExprContext *context = scan->guide->distance_context;
 
     descriptor->xs_heaptid = row->tid;
     descriptor->xs_recheck = false;
@@ -113,9 +143,7 @@ static void present(AnnScan *scan, const AnnRow *row)
         descriptor->xs_orderbyvals[0] = Float8GetDatum(row->lower);
         descriptor->xs_orderbynulls[0] = row->is_null;
     }
-    if (scan->guide->wants_distance) {
-        ExprContext *context = scan->guide->node->ss.ps.ps_ExprContext;
-
+    if (context) {
         context->domainValue_datum = descriptor->xs_orderbyvals[0];
         context->domainValue_isNull = row->is_null;
     }
@@ -137,11 +165,12 @@ bool ann_scan_next(IndexScanDesc descriptor, ScanDirection direction)
     MemoryContextSwitchTo(scan->scan_context);
     scan->guide->was_approximate |= search->is_lossy;
     scan->guide->ran_out_after_dropping |= !found && search->n_dropped > 0;
-    if (found) {
+    if (found && search->stage != ANN_STAGE_FRONT) {
         search->last = row;
         search->n_returned++;
-        present(scan, &row);
     }
+    if (found)
+        present(scan, &row);
     MemoryContextSwitchTo(caller);
     return found;
 }

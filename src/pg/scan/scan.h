@@ -28,20 +28,54 @@ typedef struct AnnRound {
     uint32 n_passed; /* of those before next, the ones that are visible and pass the filter */
 } AnnRound;
 
+/* Of estimates, against the distances that their rows turned out to have. */
+typedef struct AnnErrors {
+    double count;
+    double sum;
+    double squares;
+} AnnErrors;
+
 typedef enum AnnStage {
     ANN_STAGE_START,
+    ANN_STAGE_FRONT,     /* NULLs and NaNs, where the order puts them first */
     ANN_STAGE_RANKED,    /* rounds of candidates from the engine */
     ANN_STAGE_LEFTOVERS, /* whatever those did not cover, sorted here */
 } AnnStage;
+
+/* Where the leftovers are. */
+typedef enum AnnRemainder {
+    ANN_REMAINDER_ALL,
+    ANN_REMAINDER_UNRANKED,
+    ANN_REMAINDER_MASK,
+} AnnRemainder;
+
+typedef enum AnnMaskSource {
+    ANN_MASK_NONE,
+    ANN_MASK_BITMAP,
+    ANN_MASK_TABLE,
+} AnnMaskSource;
+
+/* A superset of the rows that pass the filter. An offset of 0 stands for a whole block. */
+typedef struct AnnScanMask {
+    AnnMaskSource source;
+    AnnTid *tids;
+    uint32 n_tids;
+    uint32 capacity;
+    bool has_whole_blocks;
+    bool is_too_long; /* and so incomplete */
+} AnnScanMask;
 
 /* What one query's scan holds. It starts as zeros, and its memory goes at the next rescan. */
 typedef struct AnnSearch {
     AnnStage stage;
     const AnnVector *query; /* NULL for a NULL, or for a scan with no order */
-    float *prepared_query;
+    float *prepared_query;  /* NULL unless a device can rank rows by it */
+    AnnMetaHeader header;
     AnnSearchParams params; /* of the first round */
-    uint32 first_window;
+    double first_window;    /* how many candidates that pass hold the first k rows */
     AnnRound round;
+    bool is_masked;
+    AnnErrors errors;
 
     struct seen_hash *seen;
     pairingheap waiting; /* taken from a round and not yet returned, by lower bound */
@@ -50,6 +84,7 @@ typedef struct AnnSearch {
     uint64 n_dropped;
     bool is_lossy; /* a row was returned that may not be the next nearest */
 
+    AnnRemainder remainder;
     Tuplesortstate *leftovers;
     TupleTableSlot *leftover;
 } AnnSearch;
@@ -61,7 +96,10 @@ typedef struct AnnScan {
     AnnGuide no_guide;
     bool needs_distances;
     FmgrInfo distance;
-    AnnFetcher *fetcher; /* opened on first use */
+    AnnFetcher *fetcher;  /* opened on first use */
+    ExprState *predicate; /* of a partial index, made on first use */
+    AnnScanMask mask;     /* outlasts a rescan if the filter is fixed */
+    double widening_ns;   /* spent since that mask was read, by queries that are read ahead */
     MemoryContext scan_context;
     MemoryContext search_context;
     AnnSearch search;
@@ -73,12 +111,26 @@ typedef struct AnnScan {
 bool ann_row_check(AnnScan *scan, AnnRow *row, bool settles);
 /* Whether a lossy scan has passed this row's place, in which case it counts as dropped. */
 bool ann_row_drop_if_late(AnnScan *scan, const AnnRow *row);
+/* These test a row of the table, for a scan that has a guide. */
+bool ann_row_passes(const AnnScan *scan, ExprState *condition, TupleTableSlot *slot);
+bool ann_row_is_indexed(AnnScan *scan, TupleTableSlot *slot);
+bool ann_radius_admits(const AnnScan *scan, double distance);
 
 /* rounds.c */
 
 void ann_rounds_start(AnnScan *scan);
-/* Returns false if the engine cannot help. */
+/* How many rows the scan is preparing to have handed out: its LIMIT, and then a few times that. */
+uint32 ann_rounds_goal(const AnnSearch *search);
+/* Returns false if the engine cannot help, or is not worth asking. */
 bool ann_rounds_next(AnnScan *scan);
+
+/* mask.c */
+
+/* Starts to use a tighter mask, and says so, if one costs less than the next round would. */
+bool ann_mask_narrow(AnnScan *scan, double round_ns);
+/* Whether reading the vectors of all its rows costs less than a search. */
+bool ann_mask_is_few(const AnnScan *scan);
+void ann_mask_forget(AnnScan *scan);
 
 /* ranked.c */
 

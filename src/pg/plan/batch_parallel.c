@@ -1,0 +1,72 @@
+/*
+ * PostgreSQL keeps any subquery with a LIMIT out of parallel workers, since they might not agree on
+ * its rows. A LATERAL search runs once for each outer row, in one process, so they need not.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "optimizer/clauses.h"
+#include "optimizer/cost.h"
+#include "optimizer/pathnode.h"
+#include "utils/lsyscache.h"
+
+#include "pg/plan/batch.h"
+#include "pg/plan/limit.h"
+
+/* Enough searches to repay a worker's start. */
+#define ROWS_PER_WORKER 1000
+
+static bool reads_only_shared_tables(const PlannerInfo *subquery)
+{
+    for (int i = 1; i < subquery->simple_rel_array_size; i++) {
+        const RangeTblEntry *entry = subquery->simple_rte_array[i];
+
+        if (subquery->simple_rel_array[i] &&
+            (entry->rtekind != RTE_RELATION || entry->relkind == RELKIND_FOREIGN_TABLE ||
+             entry->tablesample || get_rel_persistence(entry->relid) == RELPERSISTENCE_TEMP))
+            return false;
+    }
+    return true;
+}
+
+static bool is_safe(PlannerInfo *root, const RelOptInfo *subquery, const RangeTblEntry *entry)
+{
+    const RelOptInfo *final = fetch_upper_rel(subquery->subroot, UPPERREL_FINAL, NULL);
+
+    return ann_limit_link(final->cheapest_total_path).vector && !subquery->subroot->init_plans &&
+           reads_only_shared_tables(subquery->subroot) &&
+           is_parallel_safe(root, (Node *)entry->subquery) &&
+           is_parallel_safe(root, (Node *)subquery->baserestrictinfo) &&
+           is_parallel_safe(root, (Node *)subquery->reltarget->exprs);
+}
+
+/* PostgreSQL sizes a parallel scan by its pages, which are few when the vectors are TOASTed. */
+static void add_wider_scan(PlannerInfo *root, int outer_id)
+{
+    const RangeTblEntry *entry = root->simple_rte_array[outer_id];
+    RelOptInfo *outer = root->simple_rel_array[outer_id];
+
+    if (!outer || !outer->consider_parallel || !outer->pathlist || outer->lateral_relids ||
+        outer->rel_parallel_workers >= 0 || IS_DUMMY_REL(outer) || entry->rtekind != RTE_RELATION ||
+        entry->inh || entry->tablesample || entry->relkind == RELKIND_FOREIGN_TABLE)
+        return;
+
+    int n_workers = (int)Min(outer->rows / ROWS_PER_WORKER, max_parallel_workers_per_gather);
+
+    if (n_workers > 0)
+        add_partial_path(outer, create_seqscan_path(root, outer, NULL, n_workers));
+}
+
+void ann_batch_allow_workers(PlannerInfo *root, RelOptInfo *subquery, const RangeTblEntry *entry)
+{
+    ListCell *cell;
+    int outer_id;
+
+    if (!root->glob->parallelModeOK || !is_safe(root, subquery, entry))
+        return;
+    subquery->consider_parallel = true;
+    foreach (cell, subquery->pathlist)
+        ((Path *)lfirst(cell))->parallel_safe = true;
+    if (bms_get_singleton_member(subquery->direct_lateral_relids, &outer_id))
+        add_wider_scan(root, outer_id);
+}
