@@ -121,7 +121,8 @@ UNTYPED = test/cluster/% test/clients/% test/package/test_% examples/% contrib/%
 LINT_TYPED = $(filter-out $(UNTYPED),$(LINT_PYTHON))
 LINT_LAYOUT = $(filter %.c %.h %.cu %.cuh,$(FILES))
 LINT_FLAGS = -std=c17 -D_GNU_SOURCE -Isrc -fopenmp -Wall -Wextra -Wno-unused-parameter \
-	-isystem $(call pg_config,includedir) -isystem $(call pg_config,includedir-server)
+	-isystem $(call pg_config,includedir) -isystem $(call pg_config,includedir-server) \
+	-idirafter .ci/include
 LINTERS = lint-clang-format lint-clang-tidy lint-cppcheck lint-ruff lint-mypy
 
 # Every linter runs, so that one pass shows all findings.

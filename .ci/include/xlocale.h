@@ -1,0 +1,1 @@
+/* conda-forge's PostgreSQL was configured with a C library old enough to have this header. */
