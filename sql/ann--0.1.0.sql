@@ -39,6 +39,12 @@ CREATE FUNCTION ann_prewarm(index regclass) RETURNS bigint
     AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 CREATE FUNCTION ann_evict(index regclass) RETURNS boolean
     AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+CREATE FUNCTION ann_recall(index regclass, k integer DEFAULT 10, queries integer DEFAULT 100)
+    RETURNS double precision
+    AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+CREATE FUNCTION ann_tune(index regclass, k integer DEFAULT 10, queries integer DEFAULT 100)
+    RETURNS TABLE (target_recall double precision, recall double precision, mean_ms double precision)
+    AS 'MODULE_PATHNAME' LANGUAGE C STRICT ROWS 7;
 
 CREATE FUNCTION ann_device_status(
     OUT name text, OUT kind text, OUT memory_used bigint, OUT memory_limit bigint,

@@ -154,13 +154,14 @@ def test_scans_are_counted(items):
     [
         "SELECT id FROM items ORDER BY {d} LIMIT 10",
         "SELECT id, {d}, 1 - ({d}) FROM items WHERE {d} < 9 ORDER BY {d} LIMIT 10",
+        "SELECT id, l2_distance(v, {vector}) FROM items ORDER BY {d} LIMIT 10",
         "SELECT id FROM items ORDER BY 1 - ({d}) DESC LIMIT 10",
         "SELECT id FROM items ORDER BY {d} LIMIT 10 FOR UPDATE",
         "SELECT id, {d} FROM items JOIN sides ON mod(id, 2) = side ORDER BY 2 LIMIT 10",
     ],
 )
 def test_only_refinement_computes_distances(items, query):
-    db, query = items.db, query.format(d=f"v <-> {VECTOR}")
+    db, query = items.db, query.format(d=f"v <-> {VECTOR}", vector=VECTOR)
     with db.transaction(force_rollback=True):
         db.execute("""
             CREATE TABLE sides AS SELECT generate_series(0, 1) AS side;

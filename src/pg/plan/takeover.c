@@ -30,16 +30,26 @@ static bool is_same_vector(const Substitution *substitution, Node *vector)
     return equal(estimate_expression_value(&root, vector), estimate_expression_value(&root, query));
 }
 
+/* Clients also call the operator's function by name. */
+static const List *arguments_of(const Node *node, Oid function)
+{
+    if (node && IsA(node, OpExpr) && ((const OpExpr *)node)->opfuncid == function)
+        return ((const OpExpr *)node)->args;
+    if (node && IsA(node, FuncExpr) && ((const FuncExpr *)node)->funcid == function)
+        return ((const FuncExpr *)node)->args;
+    return NIL;
+}
+
 static bool is_distance(const Substitution *substitution, const Node *node)
 {
-    const OpExpr *call = (const OpExpr *)node;
+    const List *arguments = arguments_of(node, substitution->distance->opfuncid);
     const Node *column = linitial(substitution->distance->args);
 
-    if (!node || !IsA(node, OpExpr) || call->opno != substitution->distance->opno)
+    if (!arguments)
         return false;
-    if (equal(linitial(call->args), column))
-        return is_same_vector(substitution, lsecond(call->args));
-    return equal(lsecond(call->args), column) && is_same_vector(substitution, linitial(call->args));
+    if (equal(linitial(arguments), column))
+        return is_same_vector(substitution, lsecond(arguments));
+    return equal(lsecond(arguments), column) && is_same_vector(substitution, linitial(arguments));
 }
 
 /* Nothing else sets an executor node's domain value, so it can carry the scan's distance. */
@@ -118,6 +128,6 @@ AnnGuide *ann_take_over(IndexScanState *node, ScanState *output, bool is_repeata
     /* The scan tests more rows than the query takes, which a volatile filter would notice. */
     if (is_repeatable)
         take_over_conditions(guide, &substitution);
-    ann_guide_attach(guide);
+    ann_guide_attach(guide, node->iss_OrderByKeys);
     return guide;
 }

@@ -5,6 +5,7 @@
 #ifndef ANN_GUIDE_H
 #define ANN_GUIDE_H
 
+#include "access/skey.h"
 #include "nodes/execnodes.h"
 
 typedef struct AnnScanStats {
@@ -56,10 +57,10 @@ typedef struct AnnGuide {
 /* Bits 16 to 31 of a key's flags are the access method's. The executor never calls this key. */
 #define ANN_KEY_HAS_GUIDE 0x00010000
 
-static inline void ann_guide_attach(AnnGuide *guide)
+static inline void ann_guide_attach(AnnGuide *guide, ScanKeyData *key)
 {
-    guide->node->iss_OrderByKeys[0].sk_flags |= ANN_KEY_HAS_GUIDE;
-    guide->node->iss_OrderByKeys[0].sk_func.fn_extra = guide;
+    key->sk_flags |= ANN_KEY_HAS_GUIDE;
+    key->sk_func.fn_extra = guide;
 }
 
 static inline AnnGuide *ann_guide_of(const ScanKeyData *key)

@@ -79,7 +79,7 @@ static double estimate_margin(const AnnSearch *search)
     double mean = errors->sum / errors->count;
     double deviation = sqrt(Max(errors->squares / errors->count - mean * mean, 0));
     /* Close to the normal distribution's quantile. */
-    double deviations = sqrt(-2 * log(1 - search->params.target_recall)) - 0.75;
+    double deviations = sqrt(-2 * log(1.0 - search->params.target_recall)) - 0.75;
 
     /* Candidates are picked for their low estimates, so a negative mean is not to be trusted. */
     return Max(mean, 0) + deviations * deviation;
