@@ -3,8 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from bench import plot, report, server, workloads
+from bench.filters import FilterBench, make_filters
 from bench.options import K, Options, parse_options
-from bench.results import Run
+from bench.results import SORTING, Run
 from bench.sweep import Sweep
 from harness import truth
 from harness.cluster import Cluster
@@ -20,28 +21,39 @@ def describe(dataset: Dataset, metric: str, options: Options) -> str:
     return f"{data}, {options.seconds:g} s a measurement{index_options}"
 
 
-def load_and_solve(cluster: Cluster, dataset: Dataset, metric: str, options: Options) -> truth.Ids:
+def load_and_solve(
+    cluster: Cluster, dataset: Dataset, metric: str, options: Options
+) -> tuple[truth.Ids, FilterBench | None]:
     with step("Loading the table and finding the true neighbours"), ThreadPoolExecutor(1) as pool:
         loading = pool.submit(server.load_table, cluster, dataset, options)
         true_ids = truth.nearest(dataset.rows, dataset.queries, metric, K)
+        filters = make_filters(dataset, metric) if options.filters else None
         loading.result()
     # This forks, which deadlocks OpenBLAS while another thread is inside a matrix product.
     server.restore_durability(cluster, options)
-    return true_ids
+    return true_ids, FilterBench(cluster, dataset, metric, options, filters) if filters else None
 
 
 def measure(cluster: Cluster, dataset: Dataset, metric: str, options: Options) -> None:
-    true_ids = load_and_solve(cluster, dataset, metric, options)
+    true_ids, filters = load_and_solve(cluster, dataset, metric, options)
     with cluster.connect() as connection:
         description = [describe(dataset, metric, options), *server.describe(connection, options)]
     run = Run(f"{dataset.name}-{options.type}-{metric}", description)
     sweep = Sweep(
-        cluster, dataset, metric, true_ids, options, run, lambda: report.write(run, options.output)
+        cluster,
+        dataset,
+        metric,
+        true_ids,
+        options,
+        run,
+        lambda: report.write(run, options.output),
+        filters,
     )
     try:
         for method in options.methods:
             sweep.measure(method)
             plot.write(run, options.output)
+        sweep.measure_filters(SORTING)
         run.complete = True
     except Exception:
         print(f"The server's log ends:\n{cluster.log()[-2000:]}")

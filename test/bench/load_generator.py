@@ -61,12 +61,12 @@ class LoadGenerator:
 
     def warm_up(self, clients: int, seconds: float) -> None:
         """Runs until throughput stops rising, as backends map the buffers that they read."""
-        best = 0.0
+        speeds: list[float] = []
         for _ in range(MOST_WARM_UP_ROUNDS):
-            speed = self.run(clients, seconds).queries_per_second
-            if speed < 1.02 * best:
+            speeds.append(self.run(clients, seconds).queries_per_second)
+            # One round that is no faster may be noise.
+            if len(speeds) > 2 and max(speeds[-2:]) < 1.02 * max(speeds[:-2]):
                 return
-            best = speed
 
     def recall(self, true_ids: truth.Ids) -> tuple[float, int]:
         """The recall of the queries answered at this point, and their number."""

@@ -32,6 +32,8 @@ class Options:
     clients: list[int]
     threads: int
     seconds: float
+    batch: int | None
+    filters: bool
     one_build: bool
     restart: bool
     output: Path
@@ -107,6 +109,8 @@ def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     add("--clients", type=counts, default=clients, help="beside a single client (%(default)s)")
     add("--threads", type=positive, default=max(1, cores // 4), help="of the client (%(default)s)")
     add("--seconds", type=duration, default=1.0, help="for each measurement (%(default)s)")
+    add("--batch", type=positive, help="also time so many searches in one LATERAL statement")
+    add("--filters", action="store_true", help="also time filters, which adds two columns")
     output = Path("build/bench")
     add("--output", type=Path, default=output, help="folder for the results (%(default)s)")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from bench.options import PEER
 from bench.results import (
     COMPARED_RECALL,
+    FilterPoint,
     MethodResult,
     Point,
     Run,
@@ -89,10 +90,36 @@ def ratios_table(run: Run) -> str:
     return table([f"better than {PEER} by", "throughput", "latency", "build", "size"], rows)
 
 
+def batches_table(run: Run) -> str:
+    rows = [
+        [
+            method,
+            f"{b.recall:.4f}",
+            *map(number, (b.queries_per_second, b.parallel_queries_per_second)),
+        ]
+        for method, b in run.batches.items()
+    ]
+    return table(["one statement", "recall", "queries/s", "with parallel workers"], rows)
+
+
+def filters_table(run: Run) -> str:
+    def cell(point: FilterPoint) -> str:
+        return (
+            f"{number(point.median_ms)} ({'sorted' if point.is_sorted else f'{point.recall:.2f}'})"
+        )
+
+    rows = [
+        [f"{points[0].kind}, {100 * points[0].share:g}%", *map(cell, points)]
+        for points in zip(*run.filters.values(), strict=True)
+    ]
+    return table(["filter: median ms (recall)", *run.filters], rows)
+
+
 def markdown(run: Run) -> str:
     notes = run.notes + ([] if run.complete else ["The run did not finish."])
     parts = ["\n".join(f"- {line}" for line in run.description + notes)]
     parts += [builds_table(run), sweep_table(run), comparison_table(run), ratios_table(run)]
+    parts += [batches_table(run), filters_table(run)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

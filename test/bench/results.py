@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 COMPARED_RECALL = 0.95
+# Stands for a method where there is no vector index.
+SORTING = "filter and sort"
 
 
 @dataclass
@@ -27,6 +29,23 @@ class Point:
 
 
 @dataclass
+class FilterPoint:
+    kind: str
+    share: float
+    median_ms: float
+    recall: float
+    queries_judged: int
+    is_sorted: bool  # the planner chose not to use the method's index
+
+
+@dataclass
+class BatchResult:
+    recall: float
+    queries_per_second: float
+    parallel_queries_per_second: float
+
+
+@dataclass
 class MethodResult:
     method: str
     build_seconds: float | None = None
@@ -42,6 +61,8 @@ class Run:
     name: str
     description: list[str]
     methods: list[MethodResult] = field(default_factory=list)
+    batches: dict[str, BatchResult] = field(default_factory=dict)
+    filters: dict[str, list[FilterPoint]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     complete: bool = False
 

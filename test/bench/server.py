@@ -5,6 +5,7 @@ import platform
 import re
 from pathlib import Path
 
+from bench import batches, filters
 from bench.options import PEER, Options
 from harness.cluster import Cluster, Connection, scalar
 from harness.datasets import Dataset
@@ -43,8 +44,14 @@ def settings(dataset: Dataset, options: Options) -> dict[str, object]:
 def load_table(cluster: Cluster, dataset: Dataset, options: Options) -> None:
     extension = "vector" if options.methods == [PEER] else "ann CASCADE"
     cluster.execute(f"CREATE EXTENSION {extension}")
-    cluster.execute(f"CREATE TABLE items (id integer, v {options.type}({dataset.rows.shape[1]}))")
+    columns = f"id integer, v {options.type}({dataset.rows.shape[1]})"
+    columns += filters.columns(dataset) if options.filters else ""
+    cluster.execute(f"CREATE TABLE items ({columns})")
     copy_rows_in_parallel(cluster, dataset.rows, options.type)
+    if options.filters:
+        cluster.execute(filters.INDEXES)
+    if options.batch:
+        batches.load_queries(cluster, dataset, options.type, options.batch)
     # Or else the first scan would pay for setting hint bits.
     cluster.execute("VACUUM (FREEZE, ANALYZE) items")
     cluster.execute("CHECKPOINT")

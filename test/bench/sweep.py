@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench import server
+from bench import batches, server
+from bench.filters import FilterBench
 from bench.load_generator import LoadGenerator
 from bench.options import DEFAULT, EXACT_METHODS, PEER, K, Options
 from bench.report import number
@@ -39,6 +40,7 @@ class Sweep:
     options: Options
     run: Run
     save: Callable[[], None]
+    filters: FilterBench | None
 
     def measure(self, method: str) -> None:
         result = MethodResult(method)
@@ -51,11 +53,27 @@ class Sweep:
         result.first_query_ms = self._first_query_ms()
         self.save()
         self._sweep(result)
+        self._measure_other_shapes(method)
         if self.options.restart:
             self.cluster.restart()
             result.restart_query_ms = self._first_query_ms()
             server.read_whole_table(self.cluster)
         self.cluster.execute(f"DROP INDEX {INDEX}")
+
+    def measure_filters(self, method: str) -> None:
+        if self.filters:
+            with step(f"Timing filters with {method}"):
+                self.run.filters[method] = self.filters.measure(method)
+            self.save()
+
+    def _measure_other_shapes(self, method: str) -> None:
+        if self.options.batch and method != PEER:
+            with step(f"Timing {self.options.batch:,} searches in one statement"):
+                result = batches.measure(
+                    self.cluster, self.metric, self.true_ids, self.options.batch
+                )
+            self.run.batches[method] = result
+        self.measure_filters(method)
 
     def _query(self, vector: str) -> str:
         return f"SELECT id FROM items ORDER BY v {OPERATORS[self.metric]} {vector} LIMIT {K}"
