@@ -25,7 +25,8 @@ $(ENGINE_LIBRARY): $(call native_objects,$(ENGINE_SOURCES))
 $(ENGINE): $(call native_objects,$(wildcard src/engine/server/*.c)) $(ENGINE_LIBRARY)
 	$(CC) $(NATIVE_CFLAGS) $^ $(NATIVE_LIBS) -o $@
 
-NVCC ?= $(shell command -v nvcc)
+# sudo changes PATH, and "sudo make install" must still find what "make" found.
+NVCC ?= $(or $(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc))
 CUDA_ARCHS ?= 80 86 90
 CUDA_DIR = build/cuda
 CUDA_LIBRARY = $(CUDA_DIR)/ann-cuda.so

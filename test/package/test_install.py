@@ -94,7 +94,7 @@ def test_debian_package(builder, make_system, archive):
     builder.run(
         f"""
         umask 077; tar xf {archive.name}; cd {NAME}
-        PATH=$PATH:/usr/local/cuda/bin {MAKE} CUDA_ARCHS=90 deb
+        {MAKE} CUDA_ARCHS=90 deb
         """,
         toolkit,
     )
