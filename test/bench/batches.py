@@ -17,8 +17,9 @@ JUDGED_QUERIES = 2000
 
 
 def load_queries(cluster: Cluster, dataset: Dataset, type_name: str, count: int) -> None:
-    """The workload's queries, over and over."""
-    rows = np.resize(dataset.queries, (count, dataset.queries.shape[1]))
+    """The workload's queries and then its rows, which repeat only if there are too few."""
+    distinct = np.concatenate([dataset.queries, dataset.rows[:count]])
+    rows = np.resize(distinct, (count, distinct.shape[1]))
     with cluster.connect() as connection:
         connection.execute(f"CREATE TABLE queries (id integer, v {type_name}({rows.shape[1]}))")
         copy_rows(connection, rows, table="queries", type_name=type_name)

@@ -1,8 +1,10 @@
 """One client's latency and recall under filters of several selectivities."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.load_generator import LoadGenerator
 from bench.options import PEER, K, Options
@@ -47,11 +49,12 @@ class Filter:
 
 def make_filters(dataset: Dataset, metric: str) -> list[Filter]:
     spread = np.arange(len(dataset.rows)) * SPREAD_FACTOR % SPREAD_VALUES
-    filters = []
-    for kind, values in {
+    kinds: dict[str, NDArray[Any]] = {
         "spread": spread,
         "region": dataset.rows[:, region_coordinate(dataset)],
-    }.items():
+    }
+    filters = []
+    for kind, values in kinds.items():
         for share in SHARES:
             bound = np.quantile(values, share, method="lower").item()
             passing = np.flatnonzero(values <= bound)

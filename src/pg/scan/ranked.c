@@ -216,6 +216,7 @@ bool ann_ranked_next(AnnScan *scan, AnnRow *next)
                 return true;
             }
         } else if (search->round.next < result->n_candidates) {
+            ann_prefetch_candidates(scan);
             take_candidate(scan);
         } else if (result->complete) {
             break;

@@ -26,6 +26,7 @@ typedef struct AnnRound {
     AnnAnswer answer;
     uint32 k;
     uint32 next;
+    uint32 n_prefetched;
     uint32 n_passed; /* of those before next, the ones that are visible and pass the filter */
 } AnnRound;
 
@@ -132,6 +133,11 @@ bool ann_mask_narrow(AnnScan *scan, double round_ns);
 /* Whether reading the vectors of all its rows costs less than a search. */
 bool ann_mask_is_few(const AnnScan *scan);
 void ann_mask_forget(AnnScan *scan);
+
+/* prefetch.c */
+
+/* To be called before each candidate of a round is taken. */
+void ann_prefetch_candidates(AnnScan *scan);
 
 /* ranked.c */
 
