@@ -48,18 +48,6 @@ def state(db, index="items_v"):
     return db.cursor(row_factory=namedtuple_row).execute(query, [index]).fetchone()
 
 
-def wait_for_maintenance(db):
-    workers = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'ann maintenance'"
-    idle_since = [time.monotonic()]
-
-    def is_settled():
-        if scalar(db, workers) > 0:
-            idle_since[0] = time.monotonic()
-        return time.monotonic() - idle_since[0] > 0.3
-
-    wait_until(is_settled, "maintenance ended")
-
-
 def compare(db, query, k=10, exact=False):
     """Checks order and count against a sort in the same snapshot, and returns the recall."""
     parameters = {"q": literal(query), "k": k}

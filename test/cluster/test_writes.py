@@ -9,6 +9,7 @@ import pytest
 
 from harness import truth
 from harness.cluster import scalar, wait_until
+from harness.maintenance import wait_for_maintenance
 from harness.vectors import copy_rows, literal
 from live import (
     ANY_METHOD,
@@ -23,7 +24,6 @@ from live import (
     searcher,
     state,
     vacuumer,
-    wait_for_maintenance,
 )
 
 DATA = make_data(12_000)

@@ -58,7 +58,7 @@ static int compare_live(const void *a, const void *b)
 
 int ann_policy_choose(const AnnMeta *meta, AnnPace pace, uint64 *ids)
 {
-    AnnMetaPart others[ANN_MAX_PARTS];
+    AnnMetaPart others[ANN_MAX_PARTS] = {0};
     int n_others = 0;
     int n_chosen = 0;
     uint64 n_smaller = 0;

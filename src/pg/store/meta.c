@@ -122,7 +122,7 @@ void ann_meta_create(Relation index, ForkNumber fork)
 
 static Buffer lock_metapage(Relation index, int mode)
 {
-    return ann_page_lock(index, ANN_META_BLOCK, mode, NULL);
+    return ann_page_lock(index, ANN_META_BLOCK, mode);
 }
 
 AnnMetaHeader ann_meta_read_header(Relation index)

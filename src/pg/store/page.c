@@ -1,8 +1,14 @@
 #include "postgres.h"
 
 #include "port/pg_crc32c.h"
+#if PG_VERSION_NUM >= 170000
+#include "storage/read_stream.h"
+#endif
 
 #include "pg/store/page.h"
+
+/* Catching up with a few inserts is not worth setting up a read stream. */
+#define MIN_STREAMED_PAGES 32
 
 StaticAssertDecl(sizeof(AnnPageTrailer) == 24, "stored layout");
 
@@ -21,17 +27,64 @@ static void advise_reindex(void *index)
         errhint("REINDEX index \"%s\".", RelationGetRelationName((Relation)index));
 }
 
-Buffer ann_page_lock(Relation index, BlockNumber block, int mode, BufferAccessStrategy strategy)
+#if PG_VERSION_NUM >= 170000
+static BlockNumber next_block(ReadStream *stream, void *context, void *unused)
 {
-    ErrorContextCallback advice = {error_context_stack, advise_reindex, index};
+    AnnPageRun *run = context;
+
+    return run->next < run->end ? run->next++ : InvalidBlockNumber;
+}
+#endif
+
+void ann_page_run_start(AnnPageRun *run, Relation index, BlockNumber first, BlockNumber n_pages,
+                        BufferAccessStrategy strategy)
+{
+    *run = (AnnPageRun){index, strategy, first, first + n_pages};
+#if PG_VERSION_NUM >= 170000
+    if (n_pages >= MIN_STREAMED_PAGES)
+        run->stream = read_stream_begin_relation(READ_STREAM_SEQUENTIAL | READ_STREAM_FULL, strategy,
+                                                 index, MAIN_FORKNUM, next_block, run, 0);
+#endif
+}
+
+static Buffer pin_next(AnnPageRun *run)
+{
+#if PG_VERSION_NUM >= 170000
+    if (run->stream)
+        return read_stream_next_buffer(run->stream, NULL);
+#endif
+    return ReadBufferExtended(run->index, MAIN_FORKNUM, run->next++, RBM_NORMAL, run->strategy);
+}
+
+static Buffer lock_next(AnnPageRun *run, int mode)
+{
+    ErrorContextCallback advice = {error_context_stack, advise_reindex, run->index};
 
     error_context_stack = &advice;
 
-    Buffer buffer = ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
+    Buffer buffer = pin_next(run);
 
     error_context_stack = advice.previous;
     LockBuffer(buffer, mode);
     return buffer;
+}
+
+Buffer ann_page_run_next(AnnPageRun *run)
+{
+    return lock_next(run, BUFFER_LOCK_SHARE);
+}
+
+void ann_page_run_end(AnnPageRun *run)
+{
+#if PG_VERSION_NUM >= 170000
+    if (run->stream)
+        read_stream_end(run->stream);
+#endif
+}
+
+Buffer ann_page_lock(Relation index, BlockNumber block, int mode)
+{
+    return lock_next(&(AnnPageRun){.index = index, .next = block}, mode);
 }
 
 bool ann_page_holds(Page page, const AnnPageOwner *owner, size_t bytes)

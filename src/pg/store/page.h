@@ -28,8 +28,24 @@ typedef struct AnnPageTrailer {
 #define ANN_PAGE_END (BLCKSZ - sizeof(AnnPageTrailer))
 #define ANN_PAGE_PAYLOAD (ANN_PAGE_END - ANN_PAGE_START)
 
-/* Pins and locks. strategy may be NULL. */
-Buffer ann_page_lock(Relation index, BlockNumber block, int mode, BufferAccessStrategy strategy);
+/* Reads consecutive blocks, in large and early requests where PostgreSQL can. */
+typedef struct AnnPageRun {
+    Relation index;
+    BufferAccessStrategy strategy;
+    BlockNumber next; /* that has not been asked for */
+    BlockNumber end;
+    struct ReadStream *stream; /* NULL to read one by one */
+} AnnPageRun;
+
+/* strategy may be NULL. */
+void ann_page_run_start(AnnPageRun *run, Relation index, BlockNumber first, BlockNumber n_pages,
+                        BufferAccessStrategy strategy);
+/* Gives the page pinned and share-locked. */
+Buffer ann_page_run_next(AnnPageRun *run);
+void ann_page_run_end(AnnPageRun *run);
+
+/* Pins and locks. */
+Buffer ann_page_lock(Relation index, BlockNumber block, int mode);
 /* Whether the page is this owner's, and has at least so many bytes of contents. */
 bool ann_page_holds(Page page, const AnnPageOwner *owner, size_t bytes);
 /* For a page that ann_page_holds() has accepted. */

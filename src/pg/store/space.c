@@ -134,7 +134,7 @@ void ann_space_reserve(Relation index, AnnMeta *meta, int part, AnnStream stream
     }
 }
 
-BlockNumber ann_space_locate(Relation index, const AnnMeta *meta, int part, AnnStream stream,
+AnnExtent ann_space_locate(Relation index, const AnnMeta *meta, int part, AnnStream stream,
                              uint64 page)
 {
     for (uint32 i = 0; i < meta->header.n_extents; i++) {
@@ -143,7 +143,7 @@ BlockNumber ann_space_locate(Relation index, const AnnMeta *meta, int part, AnnS
         if (extent->part != part || extent->stream != stream)
             continue;
         if (page < extent->n_pages)
-            return extent->start + page;
+            return (AnnExtent){extent->start + page, extent->n_pages - page, part, stream};
         page -= extent->n_pages;
     }
     ann_report_damage(index, "A part is longer than its pages.");

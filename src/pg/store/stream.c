@@ -12,6 +12,7 @@
 typedef struct Piece {
     AnnPageOwner owner;
     BlockNumber block;
+    BlockNumber n_adjacent; /* this page and those that follow it in its extent */
     size_t start;
     size_t bytes;
 } Piece;
@@ -21,9 +22,11 @@ static Piece find_piece(Relation index, const AnnMeta *meta, int part, AnnStream
 {
     uint64 position = offset / ANN_PAGE_PAYLOAD;
     size_t start = offset % ANN_PAGE_PAYLOAD;
+    AnnExtent rest = ann_space_locate(index, meta, part, stream, position);
 
     return (Piece){{meta->parts[part].summary.id, position, stream, ANN_PAGE_ID},
-                   ann_space_locate(index, meta, part, stream, position),
+                   rest.start,
+                   rest.n_pages,
                    start,
                    Min(bytes_left, ANN_PAGE_PAYLOAD - start)};
 }
@@ -58,33 +61,48 @@ static void require_gone(Relation index, const Piece *piece)
     int part = ann_meta_find_part(&now, piece->owner.part_id);
 
     if (part >= 0 && ann_space_locate(index, &now, part, piece->owner.stream,
-                                      piece->owner.position) == piece->block)
+                                      piece->owner.position).start == piece->block)
         report_wrong_page(index, piece->block);
+}
+
+static bool read_piece(AnnPageRun *run, const Piece *piece, char *data)
+{
+    Buffer buffer = ann_page_run_next(run);
+    Page page = BufferGetPage(buffer);
+    bool is_there = ann_page_holds(page, &piece->owner, piece->start + piece->bytes);
+
+    if (is_there) {
+        ann_page_check(run->index, buffer);
+        memcpy(data, page + ANN_PAGE_START + piece->start, piece->bytes);
+    }
+    UnlockReleaseBuffer(buffer);
+    if (!is_there)
+        require_gone(run->index, piece);
+    return is_there;
 }
 
 bool ann_stream_read(Relation index, const AnnMeta *meta, int part, AnnStream stream, uint64 offset,
                      void *data, size_t bytes)
 {
     BufferAccessStrategy strategy = choose_strategy(meta->parts[part].summary.bytes[stream]);
+    bool is_whole = true;
 
-    for (size_t done = 0; done < bytes;) {
-        ann_check_for_interrupts();
-
+    for (size_t done = 0; done < bytes && is_whole;) {
         Piece piece = find_piece(index, meta, part, stream, offset + done, bytes - done);
-        Buffer buffer = ann_page_lock(index, piece.block, BUFFER_LOCK_SHARE, strategy);
-        Page page = BufferGetPage(buffer);
+        BlockNumber n_pages =
+            Min(piece.n_adjacent, ANN_DIV_CEIL(piece.start + bytes - done, ANN_PAGE_PAYLOAD));
+        AnnPageRun run;
 
-        if (!ann_page_holds(page, &piece.owner, piece.start + piece.bytes)) {
-            UnlockReleaseBuffer(buffer);
-            require_gone(index, &piece);
-            return false;
+        ann_page_run_start(&run, index, piece.block, n_pages, strategy);
+        for (; n_pages > 0 && is_whole; n_pages--) {
+            ann_check_for_interrupts();
+            piece = find_piece(index, meta, part, stream, offset + done, bytes - done);
+            is_whole = read_piece(&run, &piece, (char *)data + done);
+            done += piece.bytes;
         }
-        ann_page_check(index, buffer);
-        memcpy((char *)data + done, page + ANN_PAGE_START + piece.start, piece.bytes);
-        UnlockReleaseBuffer(buffer);
-        done += piece.bytes;
+        ann_page_run_end(&run);
     }
-    return true;
+    return is_whole;
 }
 
 /* Adds the piece's page to the record, and returns the checksum of what the piece follows. */
@@ -99,7 +117,7 @@ static uint32 add_page(AnnRecord *record, const Piece *piece)
         return 0;
     }
 
-    Buffer buffer = ann_page_lock(index, piece->block, BUFFER_LOCK_EXCLUSIVE, NULL);
+    Buffer buffer = ann_page_lock(index, piece->block, BUFFER_LOCK_EXCLUSIVE);
     Page page = BufferGetPage(buffer);
 
     if (!ann_page_holds(page, &piece->owner, piece->start))
