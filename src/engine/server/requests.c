@@ -59,7 +59,7 @@ static void search_scratch(AnnConnection *connection, AnnSearchLayout layout, An
         return;
     batch->mask = (const AnnTid *)(scratch + layout.mask);
     for (size_t q = 0; q < batch->n_queries; q++) {
-        batch->queries[q] = (float *)scratch + q * request->dims;
+        batch->queries[q] = (float *)connection->scratch.data + q * request->dims;
         batch->results[q] = (AnnSearchResult *)(scratch + layout.results) + q;
         batch->candidates[q] =
             (AnnCandidate *)(scratch + layout.candidates) + q * request->capacity;
@@ -159,7 +159,7 @@ static bool read_rows(const AnnConnection *connection, const AnnRequest *request
     if (offset > connection->scratch.bytes || offset % sizeof(float) != 0 ||
         request->rows.n_entries > (connection->scratch.bytes - offset) / sizeof(AnnEntry))
         return false;
-    *batch = (AnnRowBatch){(const AnnEntry *)(scratch + offset), (const float *)scratch,
+    *batch = (AnnRowBatch){(const AnnEntry *)(scratch + offset), connection->scratch.data,
                            request->rows.n_entries, request->rows.dims, 0};
     for (uint32_t i = 0; i < batch->n_entries; i++)
         batch->n_ranked += batch->entries[i].row_class == ANN_ROW_RANKED;

@@ -101,7 +101,7 @@ static float *make_room(AnnFeeder *feeder)
     if (feeder->n_entries == BATCH_ENTRIES ||
         feeder->vector_bytes + feeder->dims * sizeof(float) > VECTOR_BYTES)
         ann_feeder_flush(feeder);
-    return feeder->link.slots ? (float *)(feeder->link.scratch + feeder->vector_bytes) : NULL;
+    return feeder->link.slots ? (void *)(feeder->link.scratch + feeder->vector_bytes) : NULL;
 }
 
 static void add(AnnFeeder *feeder, AnnEntry entry)

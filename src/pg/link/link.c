@@ -68,6 +68,7 @@ static void *map_region(int descriptor, size_t bytes)
     void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
 
     close(descriptor);
+    /* cppcheck-suppress memleak */
     return data == MAP_FAILED ? NULL : data;
 }
 

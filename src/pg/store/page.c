@@ -42,8 +42,8 @@ void ann_page_run_start(AnnPageRun *run, Relation index, BlockNumber first, Bloc
     *run = (AnnPageRun){index, strategy, first, first + n_pages};
 #if PG_VERSION_NUM >= 170000
     if (n_pages >= MIN_STREAMED_PAGES)
-        run->stream = read_stream_begin_relation(READ_STREAM_SEQUENTIAL | READ_STREAM_FULL, strategy,
-                                                 index, MAIN_FORKNUM, next_block, run, 0);
+        run->stream = read_stream_begin_relation(READ_STREAM_SEQUENTIAL | READ_STREAM_FULL,
+                                                 strategy, index, MAIN_FORKNUM, next_block, run, 0);
 #endif
 }
 

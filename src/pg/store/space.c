@@ -135,7 +135,7 @@ void ann_space_reserve(Relation index, AnnMeta *meta, int part, AnnStream stream
 }
 
 AnnExtent ann_space_locate(Relation index, const AnnMeta *meta, int part, AnnStream stream,
-                             uint64 page)
+                           uint64 page)
 {
     for (uint32 i = 0; i < meta->header.n_extents; i++) {
         const AnnExtent *extent = &meta->extents[i];

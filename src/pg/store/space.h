@@ -12,7 +12,7 @@ void ann_space_reserve(Relation index, AnnMeta *meta, int part, AnnStream stream
                        bool will_grow);
 /* What is left of an extent from a stream's nth page on. */
 AnnExtent ann_space_locate(Relation index, const AnnMeta *meta, int part, AnnStream stream,
-                             uint64 page);
+                           uint64 page);
 /* Zero pages are not logged, so after recovery a reserved block may lie past the file's end. */
 void ann_space_extend_file(Relation index, BlockNumber n_blocks);
 

@@ -60,8 +60,9 @@ static void require_gone(Relation index, const Piece *piece)
 
     int part = ann_meta_find_part(&now, piece->owner.part_id);
 
-    if (part >= 0 && ann_space_locate(index, &now, part, piece->owner.stream,
-                                      piece->owner.position).start == piece->block)
+    if (part >= 0 &&
+        ann_space_locate(index, &now, part, piece->owner.stream, piece->owner.position).start ==
+            piece->block)
         report_wrong_page(index, piece->block);
 }
 
