@@ -1,5 +1,6 @@
 # These goals run against a private server; dev.mk calls back here to build the extension.
-DEV_GOALS = demo test test-clients test-package start stop psql bundle bench lint
+DEV_GOALS = demo test test-clients test-package test-sanitized test-threads fuzz \
+	start stop psql bundle bench bench-inserts lint
 
 ifneq ($(filter $(DEV_GOALS),$(MAKECMDGOALS)),)
 include dev.mk
@@ -79,6 +80,10 @@ $(OBJ_DIR)/unit/$(1): $(call native_objects,$(wildcard test/unit/$(1)/*.c)) $(EN
 endef
 $(foreach folder,$(sort $(dir $(wildcard test/unit/*/*.c))), \
 	$(eval $(call unit_program,$(notdir $(folder:/=)))))
+
+$(OBJ_DIR)/fuzz-%: $(OBJ_DIR)/test/fuzz/%.o $(ENGINE_LIBRARY) \
+		$(call native_objects,$(filter-out %/main.c,$(wildcard src/engine/server/*.c)))
+	$(CC) $(NATIVE_CFLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(ENGINE_LIBRARY) $(NATIVE_LIBS) -o $@
 
 include package.mk
 

@@ -41,8 +41,38 @@ BENCH_CLIENT = $(OBJ_DIR)/bench-client
 demo: extension
 	@$(RUN) harness.demo $(ARGS)
 
-test: unit-programs $(BENCH_CLIENT)
-	@$(RUN) harness.suite $(ARGS)
+test: unit-programs $(BENCH_CLIENT) $(if $(UPGRADE_FROM),old-extension)
+	@ANN_OLD_PG_CONFIG=$(abspath $(UPGRADE_FROM)) ANN_OLD_BUILD_DIR=$(abspath $(OLD_OBJ_DIR)) \
+		$(RUN) harness.suite $(ARGS)
+
+# For the test of pg_upgrade.
+OLD_OBJ_DIR = $(OBJ_DIR)-from-$(firstword $(shell echo '$(UPGRADE_FROM)' | cksum))
+old-extension: unit-programs
+	@+$(MAKE) --no-print-directory -f dev.mk extension PG_CONFIG=$(UPGRADE_FROM) PYTHON=$(PYTHON) \
+		OBJ_DIR=$(OLD_OBJ_DIR)
+
+ADDRESS_CHECKS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+test-sanitized:
+	@+ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+		$(MAKE) --no-print-directory test NVCC= OBJ_DIR=$(OBJ_DIR)-asan SANITIZE='$(ADDRESS_CHECKS)'
+
+test-threads: $(TOOLS)
+	@+$(BUILD) OBJ_DIR=$(OBJ_DIR)-tsan SANITIZE=-fsanitize=thread $(OBJ_DIR)-tsan/unit/slots
+	$(OBJ_DIR)-tsan/unit/slots
+
+# libFuzzer needs clang. Each target keeps its corpus, and any input that fails, in FUZZ_DIR.
+FUZZ_DIR = build/fuzz
+FUZZ_SECONDS ?= 60
+FUZZ_CHECKS = $(ADDRESS_CHECKS) -fsanitize=fuzzer-no-link -Wno-pass-failed
+FUZZ_TARGETS ?= $(basename $(notdir $(wildcard test/fuzz/*.c)))
+
+fuzz: $(TOOLS)
+	@+$(BUILD) CC=clang OBJ_DIR=$(FUZZ_DIR) SANITIZE='$(FUZZ_CHECKS)' \
+		$(FUZZ_TARGETS:%=$(FUZZ_DIR)/fuzz-%)
+	@cd $(FUZZ_DIR) && for target in $(FUZZ_TARGETS); do mkdir -p corpus-$$target && \
+		ASAN_OPTIONS=allocator_may_return_null=1 OMP_NUM_THREADS=1 ./fuzz-$$target corpus-$$target \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=1024 $(ARGS) || exit 1; done
 
 test-clients: PYTHON_FOR_RUN = $(CLIENTS_PYTHON)
 test-clients: extension build/clients/.complete
@@ -63,6 +93,9 @@ stop:
 
 bench: extension $(BENCH_CLIENT)
 	@$(RUN) bench $(ARGS)
+
+bench-inserts: extension
+	@$(RUN) bench.inserts $(ARGS)
 
 bundle: unit-programs $(BENCH_CLIENT)
 	@$(RUN) bundle.pack build/ann-bundle.pyz
@@ -151,4 +184,4 @@ lint-mypy:
 comma = ,
 
 .PHONY: demo test test-clients test-package start psql stop bench bundle lint extension \
-	unit-programs $(LINTERS)
+	test-sanitized test-threads fuzz bench-inserts old-extension unit-programs $(LINTERS)

@@ -188,7 +188,9 @@ def main() -> None:
         try:
             run(bench, options)
         finally:
-            print(f"\n- {options.rows:,} x {width}, binary COPY of {TRANSACTION_ROWS} rows a commit")
+            print(
+                f"\n- {options.rows:,} x {width}, binary COPY of {TRANSACTION_ROWS} rows a commit"
+            )
             print(f"- {core_count()} cores of {processor_name()}; ann on {device}\n")
             print(bench.report())
 

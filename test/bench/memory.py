@@ -24,7 +24,9 @@ def private_megabytes(pid: int) -> int:
 
 
 def sample(connection: Connection, backend_pid: int) -> Counter[str]:
-    charged, engine = connection.execute("SELECT memory_used, engine_pid FROM ann_devices").fetchall()[0]
+    charged, engine = connection.execute(
+        "SELECT memory_used, engine_pid FROM ann_devices"
+    ).fetchall()[0]
     builders = connection.execute(BUILDERS, [backend_pid]).fetchall()
     return Counter(
         {
@@ -78,4 +80,6 @@ def reporting_peaks(
         finally:
             done.set()
             watcher.join()
-    report(", ".join(f"{name} {size:,} MB" for name, size in (peaks | card).items()))
+    report(
+        "peak memory: " + ", ".join(f"{name} {size:,} MB" for name, size in (peaks | card).items())
+    )

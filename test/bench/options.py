@@ -36,6 +36,7 @@ class Options:
     filters: bool
     one_build: bool
     restart: bool
+    memory: bool
     output: Path
 
 
@@ -96,6 +97,7 @@ def add_index_options(parser: argparse.ArgumentParser) -> None:
     add("--set", type=assignment, action="append", default=[], help="a server setting: name=value")
     add("--one-build", action="store_true", help="skip ann's build with default parallel settings")
     add("--restart", action="store_true", help="also time the first query after a restart")
+    add("--memory", action="store_true", help="also sample the peak memory of ann's builds")
 
 
 def add_sweep_options(parser: argparse.ArgumentParser) -> None:

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from bench import batches, server
 from bench.filters import FilterBench
 from bench.load_generator import LoadGenerator
+from bench.memory import reporting_peaks
 from bench.options import DEFAULT, EXACT_METHODS, PEER, K, Options
 from bench.report import number
 from bench.results import MethodResult, Point, Run
@@ -92,10 +94,18 @@ class Sweep:
             connection.add_notice_handler(lambda notice: self._note(notice.message_primary or ""))
             if on_all_cores:
                 self._give_all_cores(connection)
-            with step(f"Building {method} with {how}", self._build_progress):
+            title = f"Building {method} with {how}"
+            with step(title, self._build_progress), self._peaks(connection, method, title):
                 seconds = timed(connection, statement)
             connection.execute("ALTER TABLE items RESET (parallel_workers); CHECKPOINT")
         return seconds
+
+    def _peaks(self, builder: Connection, method: str, title: str) -> AbstractContextManager[None]:
+        if method == PEER or not self.options.memory:
+            return nullcontext()
+        return reporting_peaks(
+            self.cluster, builder.info.backend_pid, lambda peaks: self._note(f"{title}, {peaks}.")
+        )
 
     def _give_all_cores(self, connection: Connection) -> None:
         workers = core_count() - 1

@@ -1,7 +1,8 @@
 """usage: python3 ann-bundle.pyz COMMAND [OPTIONS]
 
-  test    the tests: test [unit | regress | cluster] [--device gpu] [--sanitizer memcheck]
+  test    the tests: test [unit | regress | isolation | cluster] [--device gpu]
   bench   the benchmark
+  inserts the benchmark of inserts
   demo    the demo
   exec    any command, with PGHOST and PATH set for a new server: exec [--set a=b] psql -f x.sql
 
@@ -21,6 +22,7 @@ from pathlib import Path
 MODULES = {
     "test": "harness.suite",
     "bench": "bench",
+    "inserts": "bench.inserts",
     "demo": "harness.demo",
     "exec": "harness.with_server",
 }

@@ -69,9 +69,9 @@ def make_cluster(sandbox, device):
     """Makes running clusters, with the settings given, that last for this test."""
     with ExitStack() as stack:
 
-        def make(settings=None):
+        def make(settings=None, kind=Cluster):
             settings = SETTINGS | {"ann.device": device} | (settings or {})
-            cluster = stack.enter_context(Cluster.create(sandbox, settings))
+            cluster = stack.enter_context(kind.create(sandbox, settings))
             # pytest shows this only when the test fails.
             stack.callback(lambda: print(cluster.log()[-4000:]))
             return start_with_ann(cluster)

@@ -5,9 +5,10 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
+import psycopg
 from psycopg.rows import namedtuple_row
 
 from harness import datasets
@@ -80,6 +81,31 @@ def assert_sound(db, data, index="items_v"):
     for query in data.queries[:3]:
         compare(db, query, exact=True)
     assert np.mean([compare(db, query) for query in data.queries[:20]]) >= 0.85
+
+
+def assert_no_leak(db):
+    """Ordinary upkeep brings the index to the size of a fresh one."""
+    db.execute("VACUUM (INDEX_CLEANUP on) items")
+    db.execute("SELECT ann_maintain('items_v')")
+    maintained = state(db)
+    assert maintained.rows == scalar(db, "SELECT count(*) FROM items")
+    db.execute("REINDEX INDEX items_v")
+    assert maintained.bytes <= 1.25 * state(db).bytes + (256 << 10)
+
+
+@contextmanager
+def recovering(cluster):
+    """Waits for the recovery that killing one of the server's processes brings."""
+
+    def accepts_connections():
+        with suppress(psycopg.OperationalError), cluster.connect():
+            return True
+        return False
+
+    start = len(cluster.log())
+    yield
+    wait_until(lambda: "reinitializing" in cluster.log()[start:], "recovery began")
+    wait_until(accepts_connections, "recovery ended")
 
 
 def kill_engine(db, number=signal.SIGKILL):

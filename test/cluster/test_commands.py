@@ -102,6 +102,28 @@ def test_concurrent_build_under_writes(cluster, db, method):
     assert_sound(db, DATA)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"CREATE INDEX CONCURRENTLY other ON items USING {ANY_METHOD} (v) WHERE gate(id)",
+        "REINDEX TABLE CONCURRENTLY items",
+        "VACUUM FULL items",
+    ],
+)
+def test_cancelled_command_leaves_the_table_usable(cluster, db, command):
+    make_used_table(db, ANY_METHOD)
+    create_gate(db, 3000)
+    db.execute(f"CREATE INDEX gated ON items USING {ANY_METHOD} (v) WHERE gate(id)")
+    with cluster.connect(db.info.dbname) as other, ThreadPoolExecutor() as pool:
+        work = pool.submit(other.execute, command)
+        wait_at_gate(db)
+        other.cancel()
+        assert isinstance(work.exception(), psycopg.errors.QueryCanceled)
+    copy_rows(db, DATA.queries[:100], first_id=200_000)
+    db.execute("VACUUM items")
+    assert_sound(db, DATA)
+
+
 def test_200_partitions(db):
     db.execute("CREATE TABLE items (id integer, v vector(32)) PARTITION BY HASH (id)")
     for i in range(200):

@@ -165,7 +165,8 @@ def damage(path, random):
         file.write(random.bytes(random.choice([1, 4, 16])))
 
 
-def test_damaged_pages_give_errors_and_no_crash(own_cluster):
+@pytest.mark.parametrize("checksums", [False, True], ids=["found by ann", "found by PostgreSQL"])
+def test_damaged_pages_give_errors_and_no_crash(own_cluster, checksums):
     with own_cluster.connect() as db:
         create_table(db, DATA.rows[:3000])
         for copy in range(40):
@@ -176,9 +177,7 @@ def test_damaged_pages_give_errors_and_no_crash(own_cluster):
         copy_rows(db, DATA.queries, first_id=100_000)
         paths = [scalar(db, f"SELECT pg_relation_filepath('copy_{copy}')") for copy in range(40)]
     own_cluster.stop()
-    # With checksums on, PostgreSQL would refuse the pages before ann saw them.
-    if "checksum version:           0" not in own_cluster.run("pg_controldata"):
-        own_cluster.run("pg_checksums", "--disable", "--no-sync")
+    own_cluster.set_checksums(enabled=checksums)
     random = np.random.default_rng(1)
     for path in paths:
         damage(own_cluster.data_dir / path, random)

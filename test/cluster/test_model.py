@@ -12,9 +12,8 @@ from contextlib import suppress
 import numpy as np
 import psycopg
 
-from harness.cluster import scalar, wait_until
 from harness.vectors import copy_rows
-from live import compare, create_both, kill_engine, make_data, state
+from live import assert_no_leak, compare, create_both, kill_engine, make_data, recovering
 
 CRASHES = int(os.environ.get("ANN_MODEL_CRASHES", "8"))
 SEED = int(os.environ.get("ANN_MODEL_SEED", "0"))
@@ -80,23 +79,14 @@ def work_until_crash(db, random):
             raise
 
 
-def accepts_connections(cluster):
-    with suppress(psycopg.OperationalError), cluster.connect():
-        return True
-    return False
-
-
 def crash_during_work(cluster, random):
     """Killing one backend makes the postmaster end all others and recover."""
-    recoveries = cluster.log().count("reinitializing")
-    with cluster.connect() as db, ThreadPoolExecutor() as pool:
+    with recovering(cluster), cluster.connect() as db, ThreadPoolExecutor() as pool:
         victim = db.info.backend_pid
         work = pool.submit(work_until_crash, db, random.spawn(1)[0])
         time.sleep(0.05 + random.random() * 0.6)
         os.kill(victim, signal.SIGKILL)
         work.result()
-    wait_until(lambda: cluster.log().count("reinitializing") > recoveries, "recovery began")
-    wait_until(lambda: accepts_connections(cluster), "recovery ended")
 
 
 def test_model(own_cluster, method):
@@ -111,9 +101,4 @@ def test_model(own_cluster, method):
     assert own_cluster.log().count("reinitializing") == CRASHES
 
     with own_cluster.connect() as db:
-        db.execute("VACUUM (INDEX_CLEANUP on) items")
-        db.execute("SELECT ann_maintain('items_v')")
-        maintained = state(db)
-        assert maintained.rows == scalar(db, "SELECT count(*) FROM items")
-        db.execute("REINDEX INDEX items_v")
-        assert maintained.bytes <= 2 * state(db).bytes + (256 << 10), "pages have leaked"
+        assert_no_leak(db)

@@ -4,7 +4,6 @@ import os
 import time
 
 import numpy as np
-import psycopg
 import pytest
 
 from harness import truth
@@ -164,17 +163,3 @@ def test_maintenance_gives_way_to_ddl(cluster, db):
     db.execute("ALTER TABLE items ADD COLUMN extra integer")
     assert state(db).log_rows == 6000
     db.execute("SELECT ann_verify('items_v')")
-
-
-def test_serializable_transactions_conflict_through_the_index(cluster, db):
-    create_both(db, ANY_METHOD, DATA)
-    query = literal(DATA.queries[0])
-    with cluster.connect(db.info.dbname) as other:
-        for connection in (db, other):
-            connection.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SET enable_seqscan = off")
-            scalar(connection, NEAREST_ID, query)
-        for connection in (db, other):
-            connection.execute("INSERT INTO items VALUES (-1, %s)", [query])
-        db.execute("COMMIT")
-        with pytest.raises(psycopg.errors.SerializationFailure):
-            other.execute("COMMIT")

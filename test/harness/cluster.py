@@ -1,5 +1,6 @@
 """One PostgreSQL cluster in a sandbox."""
 
+import re
 import shutil
 import subprocess
 import time
@@ -19,6 +20,9 @@ Settings = Mapping[str, object]
 
 SUPERUSER = "postgres"
 PORT = 5432
+SANITIZER_REPORT = re.compile(r"(ERROR: AddressSanitizer|\S+: runtime error:)(.*\n){1,60}")
+# PostgreSQL frees little before it exits, and tests make the engine crash and run out of memory.
+SANITIZER_OPTIONS = "detect_leaks=0:handle_segv=0:allocator_may_return_null=1"
 
 
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 120) -> None:
@@ -71,7 +75,11 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         self.stop("immediate")
+        # A query outlasts an engine that a sanitizer has ended, so only the log tells.
+        report = self.log_path.exists() and SANITIZER_REPORT.search(self.log())
         shutil.rmtree(self.folder)
+        if report:
+            raise HarnessError(f"A sanitizer reported:\n{report[0]}")
 
     def conninfo(self, database: str = "postgres", user: str = SUPERUSER) -> str:
         return make_conninfo(host=str(self.folder), port=PORT, user=user, dbname=database)
@@ -112,7 +120,7 @@ class Cluster:
         """Unless detached, the server is in this process group and is interrupted with it."""
         with self.log_path.open("ab") as log:
             postmaster = self._postmaster = subprocess.Popen(
-                [self._program("postgres"), "-k", self.folder],
+                self._server_command(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -181,11 +189,21 @@ class Cluster:
     def promote(self) -> None:
         self.run("pg_ctl", "promote")
 
+    def set_checksums(self, *, enabled: bool) -> None:
+        """Of a stopped cluster."""
+        if enabled == bool(re.search(r"checksum version: +0", self.run("pg_controldata"))):
+            self.run("pg_checksums", "--enable" if enabled else "--disable", "--no-sync")
+
+    def _server_command(self) -> list[str | Path]:
+        return [self._program("postgres"), "-k", self.folder]
+
     def _program(self, name: str) -> Path:
         return self.sandbox.installation.bindir / name
 
     def _as_owner(self) -> dict[str, Any]:
         own = {"HOME": str(self.folder), "TMPDIR": str(self.folder), "LC_ALL": "C"}
+        if self.sandbox.sanitizer:
+            own |= {"LD_PRELOAD": self.sandbox.sanitizer, "ASAN_OPTIONS": SANITIZER_OPTIONS}
         return {"cwd": self.folder, "env": self.environment() | own, **server_account()}
 
     def _pid_file_lines(self) -> list[str]:

@@ -6,16 +6,18 @@ checkout. A socket's path is also limited to 107 bytes. So nothing runs from the
 
 import os
 import pwd
+import re
 import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from harness.installation import Installation, staged_files
-from harness.process import HarnessError
+from harness.process import HarnessError, output_of
 
 LONGEST_PARENT = 50
 
@@ -63,6 +65,13 @@ class Sandbox:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.installation = Installation(folder / "pg_config")
+
+    @cached_property
+    def sanitizer(self) -> str:
+        """AddressSanitizer's library if ann was built with it. The server must load it first."""
+        module = self.installation.pkglibdir / "ann.so"
+        listing = output_of(["ldd", module], env=self.installation.environment())
+        return "".join(re.findall(r"libasan\S* => (\S+)", listing))
 
     @staticmethod
     def make_folder() -> Path:

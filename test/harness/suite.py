@@ -1,4 +1,4 @@
-"""`make test`: the unit programs, the pg_regress cases and the cluster tests."""
+"""`make test`: the unit programs, the pg_regress and isolation cases, and the cluster tests."""
 
 import argparse
 import os
@@ -47,19 +47,27 @@ def run_unit(options: argparse.Namespace) -> bool:
 
 
 def run_regress(options: argparse.Namespace) -> bool:
-    cases = options.only or sorted(
-        path.stem for path in ROOT.glob("sql/*.sql") if not path.name.startswith("ann--")
-    )
-    output = build_dir() / "regress"
+    cases = [path.stem for path in ROOT.glob("sql/*.sql") if not path.name.startswith("ann--")]
+    return run_cases("regress/pg_regress", ROOT, options.only or sorted(cases), options.device)
+
+
+def run_isolation(options: argparse.Namespace) -> bool:
+    folder = ROOT / "test/isolation"
+    cases = options.only or sorted(path.stem for path in folder.glob("specs/*.spec"))
+    return run_cases("isolation/pg_isolation_regress", folder, cases, options.device)
+
+
+def run_cases(driver: str, folder: Path, cases: list[str], device: str) -> bool:
+    output = build_dir() / Path(driver).parent
     output.mkdir(exist_ok=True)
-    with Cluster.temporary({"ann.device": options.device, "fsync": "off"}) as cluster:
+    with Cluster.temporary({"ann.device": device, "fsync": "off"}) as cluster:
         installation = cluster.sandbox.installation
         command = [
-            str(installation.drivers_dir / "regress/pg_regress"),
-            *(f"--bindir={installation.bindir}", f"--inputdir={ROOT}", f"--outputdir={output}"),
+            str(installation.drivers_dir / driver),
+            *(f"--bindir={installation.bindir}", f"--inputdir={folder}", f"--outputdir={output}"),
             *("--dbname=contrib_regression", "--load-extension=vector", "--load-extension=ann"),
         ]
-        done = subprocess.run(command + cases, env=cluster.environment(), cwd=ROOT, check=False)
+        done = subprocess.run(command + cases, env=cluster.environment(), cwd=folder, check=False)
         if done.returncode != 0:
             differences = output / "regression.diffs"
             print(differences.read_text()[:6000] if differences.exists() else "")
@@ -84,6 +92,7 @@ def run_cluster(options: argparse.Namespace) -> bool:
 SUITES: dict[str, Callable[[argparse.Namespace], bool]] = {
     "unit": run_unit,
     "regress": run_regress,
+    "isolation": run_isolation,
     "cluster": run_cluster,
 }
 
