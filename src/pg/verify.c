@@ -1,4 +1,4 @@
-/* ann_verify(): checks an index's structure, and that it has each visible row exactly once. */
+/* ann_verify(): checks every page of an index, and that it has each visible row exactly once. */
 #include "postgres.h"
 
 #include "access/tableam.h"
@@ -10,11 +10,12 @@
 #include "utils/tuplesort.h"
 
 #include "pg/fetch.h"
-#include "pg/link/calls.h"
 #include "pg/owner.h"
 #include "pg/store/entries.h"
-#include "pg/store/space.h"
+#include "pg/store/stream.h"
 #include "pg/target.h"
+
+#define READ_BYTES (128 * ANN_PAGE_PAYLOAD)
 
 /* Entries and rows are sorted together by address, each entry just before its row. */
 enum {
@@ -38,7 +39,27 @@ static void add_row(Relation index, ItemPointer tid, Datum *values, bool *is_nul
     add_address(sort, *tid, FROM_TABLE);
 }
 
-/* NULL if maintenance replaced a part meanwhile. */
+/* Visiting entries leaves out the bulk of each segment. Reading a page checks it. */
+static bool read_segments(Relation index, const AnnMeta *meta)
+{
+    char *ignored = palloc(READ_BYTES);
+    bool is_whole = true;
+
+    for (int part = 0; part < (int)meta->header.n_parts; part++) {
+        const AnnPartSummary *summary = &meta->parts[part].summary;
+        uint64 length = summary->bytes[ANN_STREAM_DATA];
+
+        if (meta->parts[part].state == ANN_PART_PENDING || summary->kind == ANN_PART_LOG)
+            continue;
+        for (uint64 offset = 0; offset < length && is_whole; offset += READ_BYTES)
+            is_whole = ann_stream_read(index, meta, part, ANN_STREAM_DATA, offset, ignored,
+                                       Min(length - offset, READ_BYTES));
+    }
+    pfree(ignored);
+    return is_whole;
+}
+
+/* NULL if maintenance replaced or moved a part meanwhile. */
 static Tuplesortstate *sort_entries(Relation index)
 {
     Tuplesortstate *sort = tuplesort_begin_datum(INT8OID, Int8LessOperator, InvalidOid, false,
@@ -48,7 +69,7 @@ static Tuplesortstate *sort_entries(Relation index)
     ann_meta_read(index, &meta);
     if (ann_space_has_overlap(&meta))
         ann_report_damage(index, "Two parts claim the same page.");
-    if (ann_entries_visit_all(index, &meta, add_entry, sort))
+    if (read_segments(index, &meta) && ann_entries_visit_all(index, &meta, add_entry, sort))
         return sort;
     tuplesort_end(sort);
     return NULL;
@@ -114,9 +135,6 @@ Datum ann_verify(PG_FUNCTION_ARGS)
 
     check_rows(target.table, target.index);
     ann_restore_identity(caller);
-    /* Loading afresh reads every page, and has the engine check what is in each segment. */
-    ann_call_evict(target.index);
-    ann_call_prewarm(target.index);
     ann_target_close(target);
     PG_RETURN_VOID();
 }

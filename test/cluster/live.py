@@ -80,6 +80,9 @@ def assert_sound(db, data, index="items_v"):
     assert scans_index(plan, index), plan
     for query in data.queries[:3]:
         compare(db, query, exact=True)
+    # That copy may never have been through the pages.
+    db.execute("SELECT ann_evict(%s)", [index])
+    compare(db, data.queries[3], exact=True)
     assert np.mean([compare(db, query) for query in data.queries[:20]]) >= 0.85
 
 

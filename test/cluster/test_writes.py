@@ -98,9 +98,11 @@ def test_index_created_empty_settles_like_a_fresh_build(db, method):
     data = make_data(200_000, width=32)
     create_table(db, data.rows[:0])
     create_index(db, method)
+    recalls = []
     for first in range(0, len(data.rows), 10_000):
         copy_rows(db, data.rows[first : first + 10_000], first_id=first)
-        compare(db, data.queries[first // 10_000])
+        recalls.append(compare(db, data.queries[first // 10_000]))
+    assert np.mean(recalls) >= 0.85
     wait_for_maintenance(db)
     settled = state(db)
     db.execute("SET enable_seqscan = off")
@@ -123,6 +125,24 @@ def test_space_comes_back_after_half_the_rows_go(db, method):
     assert (after.rows, after.dead_rows) == (30_000, 0)
     assert after.bytes < 0.75 * before
     assert_sound(db, data)
+
+
+def test_vacuum_picks_up_a_truncation_that_a_reader_put_off(make_cluster):
+    cluster = make_cluster({"ann.background_maintenance": "off"})
+    with cluster.connect() as db, cluster.connect() as reader:
+        create_both(db, ANY_METHOD, DATA)
+        before = state(db).bytes
+        db.execute("DELETE FROM items WHERE id % 2 = 0")
+        db.execute("VACUUM items")
+        with reader.transaction():
+            reader.execute("SELECT ann_prewarm('items_v')")
+            assert scalar(db, "SELECT ann_maintain('items_v')")
+        assert state(db).bytes > before
+    cluster.reload({"ann.background_maintenance": "on"})
+    with cluster.connect() as db:
+        db.execute("VACUUM items")
+        wait_until(lambda: state(db).bytes < 0.75 * before, "the file shrank")
+        assert_sound(db, DATA)
 
 
 def test_writes_vacuum_and_searches_at_once(cluster, db, method):
