@@ -47,6 +47,7 @@ ORDERS = [
     ("1 - ({d})", "DESC", True, True),
     ("1 - ({d})", "DESC NULLS LAST", True, False),
     ("({d}) * -1", "DESC", True, True),
+    ("1 - ({d}) / 2", "DESC", True, True),
 ]
 FORMS = [
     *["SELECT id, {key} AS key FROM {table} WHERE {where} ORDER BY key {direction} {limit}"] * 2,

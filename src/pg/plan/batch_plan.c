@@ -158,6 +158,9 @@ void ann_batch_wrap_scans(PlannerInfo *root, RelOptInfo *rel)
     ListCell *entry;
     ListCell *cell;
 
+    /* This may be a cursor's, and WHERE CURRENT OF goes by where the scan has got to. */
+    if (!root->parent_root && root->tuple_fraction > 0 && !root->parse->limitCount)
+        return;
     foreach (entry, root->processed_tlist) {
         Node *output = (Node *)lfirst_node(TargetEntry, entry)->expr;
         List *subplans = NIL;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "access/stratnum.h"
+#include "access/transam.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
@@ -10,6 +11,8 @@
 #include "utils/lsyscache.h"
 
 #include "pg/plan/monotone.h"
+
+#define MAX_FACTOR 1e6
 
 bool ann_is_row_independent(Node *expression)
 {
@@ -27,14 +30,21 @@ static int find_varying_operand(const OpExpr *call)
     return first_varies == ann_is_row_independent(lsecond(call->args)) ? !first_varies : -1;
 }
 
-static int constant_sign(const Node *node)
+/*
+ * A bound is also tested on the distances of rows that row security hides, so it must not overflow
+ * or underflow on some and not on others. A moderate factor cannot, on the distance itself.
+ */
+static int factor_sign(const Node *factor, const Node *operand)
 {
-    if (!IsA(node, Const) || ((const Const *)node)->constisnull)
+    if (!IsA(factor, Const) || ((const Const *)factor)->constisnull)
         return 0;
 
-    double value = DatumGetFloat8(((const Const *)node)->constvalue);
+    double value = DatumGetFloat8(((const Const *)factor)->constvalue);
+    bool is_innermost =
+        IsA(operand, OpExpr) && ((const OpExpr *)operand)->opno >= FirstNormalObjectId;
+    double most = is_innermost ? MAX_FACTOR : 1;
 
-    return isfinite(value) ? (value > 0) - (value < 0) : 0;
+    return fabs(value) <= most && fabs(value) >= 1 / most ? (value > 0) - (value < 0) : 0;
 }
 
 /* 1 or -1 for arithmetic that rises or falls with that operand, and otherwise 0. */
@@ -50,9 +60,9 @@ static int slope(const OpExpr *call, int operand)
     case F_FLOAT84MI:
         return operand == 0 ? 1 : -1;
     case F_FLOAT8MUL:
-        return constant_sign(list_nth(call->args, !operand));
+        return factor_sign(list_nth(call->args, !operand), list_nth(call->args, operand));
     case F_FLOAT8DIV:
-        return operand == 0 ? constant_sign(lsecond(call->args)) : 0;
+        return operand == 0 ? factor_sign(lsecond(call->args), linitial(call->args)) : 0;
     default:
         return 0;
     }
