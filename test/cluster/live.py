@@ -46,7 +46,10 @@ def create_both(db, method, data, kind=""):
 
 def state(db, index="items_v"):
     query = "SELECT *, pg_relation_size(index) AS bytes FROM ann_indexes WHERE index = %s::regclass"
-    return db.cursor(row_factory=namedtuple_row).execute(query, [index]).fetchone()
+    cursor = db.cursor(row_factory=namedtuple_row)
+    # The view leaves an index out while its file is being truncated.
+    wait_until(lambda: cursor.execute(query, [index]).rowcount, "the index was listed")
+    return cursor.fetchone()
 
 
 def compare(db, query, k=10, exact=False):

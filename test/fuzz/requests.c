@@ -82,7 +82,7 @@ static AnnRequest plausible_request(const AnnConnection *connection, uint32_t ki
 
 static void damage(Input *input, uint32_t n_words, void *data, size_t bytes)
 {
-    for (; n_words > 0 && bytes >= sizeof(uint32_t); n_words--) {
+    for (; n_words > 0 && data && bytes >= sizeof(uint32_t); n_words--) {
         size_t word = take_number(input, 1) % (bytes / sizeof(uint32_t));
 
         take_bytes(input, (uint32_t *)data + word, sizeof(uint32_t));

@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 PROGRAMS = (
     "initdb pg_basebackup pg_config pg_controldata pg_ctl pg_dump pg_dumpall pg_resetwal "
-    "pg_checksums pg_upgrade pg_restore pg_rewind pg_waldump pgbench postgres psql"
+    "pg_checksums pg_upgrade pg_restore pg_rewind pg_waldump pgbench postgres psql vacuumdb"
 )
 TEST_DRIVERS = "regress/pg_regress isolation/pg_isolation_regress isolation/isolationtester"
 SHARED_FOLDERS = "extension timezone timezonesets tsearch_data zoneinfo"
