@@ -18,6 +18,7 @@ enum {
     ANN_SEARCH_NANS_FIRST = 1,
     ANN_SEARCH_BITMAP_ROWS = 2,
     ANN_SEARCH_BITMAP_SHARE = 3,
+    ANN_SEARCH_FILTER_SHARE = 4,
 };
 
 extern const CustomScanMethods ann_search_plan_methods;

@@ -92,8 +92,9 @@ static void add_search(PlannerInfo *root, IndexOptInfo *index, const AnnOrder *o
         path->custom_paths =
             lappend(path->custom_paths, create_bitmap_heap_path(root, rel, bitmap, NULL, 1, 0));
     path->custom_private =
-        list_make4(makeBoolean(order->nulls_first), makeBoolean(order->nans_first),
-                   make_number(share * rel->tuples), make_number(share));
+        list_make5(makeBoolean(order->nulls_first), makeBoolean(order->nans_first),
+                   make_number(share * rel->tuples), make_number(share),
+                   make_number(rel->rows / Max(rel->tuples, 1)));
     path->methods = &path_methods;
     ann_cost_search(root, &path->path, index, has_radius, bitmap);
     add_path(rel, &path->path);

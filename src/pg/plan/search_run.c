@@ -16,6 +16,7 @@ static void instruct(AnnGuide *guide, const List *private, PlanState *bitmap)
 {
     guide->nulls_first = boolVal(list_nth(private, ANN_SEARCH_NULLS_FIRST));
     guide->nans_first = boolVal(list_nth(private, ANN_SEARCH_NANS_FIRST));
+    guide->filter_share = floatVal(list_nth(private, ANN_SEARCH_FILTER_SHARE));
     guide->bitmap = (AnnGuideBitmap){bitmap, floatVal(list_nth(private, ANN_SEARCH_BITMAP_ROWS)),
                                      floatVal(list_nth(private, ANN_SEARCH_BITMAP_SHARE))};
 }

@@ -42,6 +42,7 @@ typedef struct AnnGuide {
     ExprState *filter;
     ExprState *radius;
     bool is_filter_fixed; /* the same rows pass at every rescan */
+    double filter_share;  /* of the rows that are expected to pass; 0 if unknown */
     AnnGuideBitmap bitmap;
     /* Where the output reads the distance, as the domain value. NULL if it does not. */
     ExprContext *distance_context;

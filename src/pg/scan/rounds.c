@@ -11,6 +11,10 @@
 #define UNGUIDED_ROWS 32
 #define MIN_GROWTH 4
 #define MAX_GROWTH 32
+/* How many more rows a round is sized for than should do. */
+#define ROUND_SLACK 1.5
+/* A round's spare candidates cover a filter that passes this share. */
+#define LOOSE_SHARE 0.85
 /* A round has about this many candidates for each row that it is meant to hand out. */
 #define CANDIDATES_PER_ROW 1.5
 /* Beyond so many rows the table costs more than an exact search does. */
@@ -41,6 +45,20 @@ uint32 ann_rounds_goal(const AnnSearch *search)
     return (uint32)Min(goal, MAX_ROWS);
 }
 
+/* A filter that is expected to drop many candidates is not worth a second round to find that out.
+ */
+static uint32 first_k(const AnnScan *scan)
+{
+    const AnnGuide *guide = scan->guide;
+    /* Without an index on it, the estimate is often a guess, and too low. */
+    double most = guide->bitmap.node ? MAX_GROWTH : MIN_GROWTH;
+    double k = scan->search.params.k;
+
+    if (guide->filter && guide->filter_share > 0 && guide->filter_share < LOOSE_SHARE)
+        k *= Min(ROUND_SLACK / guide->filter_share, most);
+    return (uint32)Min(k, MAX_ROWS);
+}
+
 /* A filter that passed few of this round's candidates will pass few of the next one's. */
 static uint32 grow(const AnnSearch *search)
 {
@@ -51,7 +69,7 @@ static uint32 grow(const AnnSearch *search)
     if (!round->answer.result.exact)
         found = (double)round->n_passed * search->params.k / Max(search->first_window, 1);
 
-    double growth = found >= round->k ? MIN_GROWTH : 1.5 * wanted / Max(found, 0.1);
+    double growth = found >= round->k ? MIN_GROWTH : ROUND_SLACK * wanted / Max(found, 0.1);
 
     return (uint32)Min(round->k * Min(Max(growth, MIN_GROWTH), MAX_GROWTH), MAX_ROWS);
 }
@@ -61,11 +79,11 @@ static double widening_ns(const AnnScan *scan, uint32 k)
 {
     const AnnGuideBitmap *bitmap = &scan->guide->bitmap;
     const AnnRound *round = &scan->search.round;
-    double ns = k * CANDIDATES_PER_ROW * ANN_CANDIDATE_NS;
+    const double row_ns = CANDIDATES_PER_ROW * ANN_CANDIDATE_NS;
 
     if (round->k > 0)
-        return ns + round->answer.result.engine_ns;
-    return bitmap->node ? ns / bitmap->share - ns : 0;
+        return k * row_ns + round->answer.result.engine_ns;
+    return bitmap->node ? scan->search.params.k * (1 / bitmap->share - 1) * row_ns : 0;
 }
 
 static AnnSearchParams make_params(const AnnSearch *search, uint32 k)
@@ -116,7 +134,7 @@ static bool ask(AnnScan *scan, uint32 k, AnnAnswer *answer)
 bool ann_rounds_next(AnnScan *scan)
 {
     AnnSearch *search = &scan->search;
-    AnnRound round = {.k = search->round.k > 0 ? grow(search) : search->params.k};
+    AnnRound round = {.k = search->round.k > 0 ? grow(search) : first_k(scan)};
 
     if (ann_mask_narrow(scan, widening_ns(scan, round.k))) {
         if (ann_mask_is_few(scan)) {
