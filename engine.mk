@@ -39,6 +39,9 @@ $(CUDA_DIR)/%.o: cuda/%.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(CUDA_FLAGS) -MMD -MP -c $< -o $@
 
+# A row must get the same key wherever a walk scores it, so the compiler may not choose what to fuse.
+$(CUDA_DIR)/walk.o $(CUDA_DIR)/resident.o: CUDA_FLAGS += -fmad=false
+
 $(CUDA_DIR)/status.o: src/protocol/status.c
 	@mkdir -p $(@D)
 	$(NVCC) -Isrc -O2 -Xcompiler -fPIC -MMD -MP -c $< -o $@

@@ -19,6 +19,7 @@ struct AnnPass {
     const uint32_t *dead;
     float *queries;
     AnnHit *hits;
+    size_t first_query; /* in the batch */
 };
 
 static inline __host__ __device__ AnnHit ann_no_hit()
@@ -53,10 +54,10 @@ static inline __device__ void ann_write_hits(const AnnPass &pass, uint64_t *over
     }
 }
 
-static inline void ann_deliver_hits(const AnnBatch *batch, size_t first_query, const AnnPass *pass)
+static inline void ann_deliver_hits(const AnnBatch *batch, const AnnPass *pass)
 {
     for (size_t query = 0; query < pass->n_queries; query++) {
-        AnnHit *hits = batch->hits + (first_query + query) * batch->k;
+        AnnHit *hits = batch->hits + (pass->first_query + query) * batch->k;
 
         if (pass->k > 0)
             memcpy(hits, pass->hits + query * pass->k, pass->k * sizeof(*hits));
@@ -110,12 +111,17 @@ static AnnStatus ann_run_batch(AnnQueue *queue, Search search, const AnnBatch *b
 {
     AnnPass *pass = &search.pass;
 
-    *pass = {batch->score, batch->n_queries, ANN_MIN(batch->k, n_rows),
-             batch->dead,  nullptr,          nullptr};
+    *pass = {batch->score,
+             batch->n_queries,
+             ANN_MIN(batch->k, n_rows),
+             batch->dead,
+             nullptr,
+             nullptr,
+             0};
     if (ann_cuda_failed(queue) || batch->n_queries == 0)
         return (AnnStatus)queue->error.status;
     if (pass->k == 0) {
-        ann_deliver_hits(batch, 0, pass);
+        ann_deliver_hits(batch, pass);
         return ANN_OK;
     }
 
@@ -123,11 +129,12 @@ static AnnStatus ann_run_batch(AnnQueue *queue, Search search, const AnnBatch *b
         ann_pass_size(search, batch->n_queries, dims * sizeof(float) + pass->k * sizeof(AnnHit));
 
     for (size_t first = 0; first < batch->n_queries; first += size) {
+        pass->first_query = first;
         pass->n_queries = ANN_MIN(size, batch->n_queries - first);
         ann_run_pass(queue, &search, batch->queries + first * dims, dims);
         if (ann_cuda_failed(queue))
             break;
-        ann_deliver_hits(batch, first, pass);
+        ann_deliver_hits(batch, pass);
     }
     return (AnnStatus)queue->error.status;
 }

@@ -36,6 +36,12 @@ static void fill_operations(AnnDevice *device)
     device->flat_search = ann_cuda_flat_search;
     device->pq_encode = ann_cuda_pq_encode;
     device->pq_search = ann_cuda_pq_search;
+    device->pair = ann_cuda_pair;
+    device->invert = ann_cuda_invert;
+    device->prune = ann_cuda_prune;
+    device->graph_search = ann_cuda_graph_search;
+    device->post = ann_cuda_post;
+    device->collect = ann_cuda_collect;
 }
 
 static bool usable(cudaError_t result)

@@ -88,9 +88,12 @@ void ann_cuda_flat_pack(AnnQueue *queue, const AnnFlat *flat, uint32_t first_row
 {
     uint32_t threads = ANN_MIN(ANN_ROUND_UP(ANN_DIV_CEIL(flat->dims, 8), ANN_WARP), PACK_THREADS);
 
-    ann_launch(queue, pack_rows_kernel, {n_rows, threads},
-               flat->halves + (size_t)first_row * ann_flat_stride(flat->dims),
-               flat->terms + first_row, rows, flat->dims);
+    if (flat->encoding != ANN_ENCODING_HALVES)
+        ann_cuda_scan_pack(queue, flat, first_row, rows, n_rows);
+    else
+        ann_launch(queue, pack_rows_kernel, {n_rows, threads},
+                   (uint16_t *)ann_flat_row(flat, first_row), flat->terms + first_row, rows,
+                   flat->dims);
 }
 
 static __global__ void pack_queries_kernel(FlatSearch search)
@@ -125,8 +128,9 @@ static __device__ Tile multiply(const FlatSearch &search, uint32_t first_row, ui
     size_t stride = ann_flat_stride(search.flat.dims);
 
     return ann_half_products<Tile>(
-        {search.flat.halves + first_row * stride, search.flat.n_rows - first_row},
-        {search.query_halves + first_query * stride, n_queries}, stride);
+        AnnHalfVectors{(const uint16_t *)search.flat.codes + first_row * stride,
+                       search.flat.n_rows - first_row},
+        AnnHalfVectors{search.query_halves + first_query * stride, n_queries}, stride);
 }
 
 /*
@@ -325,6 +329,8 @@ AnnStatus ann_cuda_flat_search(AnnQueue *queue, const AnnFlat *flat, const AnnBa
 {
     FlatSearch search = {};
 
+    if (flat->encoding != ANN_ENCODING_HALVES || batch->score == ANN_SCORE_L1)
+        return ann_cuda_scan_search(queue, flat, batch);
     search.flat = *flat;
     search.n_groups = ANN_DIV_CEIL((size_t)flat->n_rows, GROUP_ROWS);
     return ann_run_batch(queue, search, batch, flat->dims, flat->n_rows);

@@ -1,6 +1,9 @@
 /*
  * A block's tile of fp16 products on the tensor cores, summed in float32. Every shape does the same
  * arithmetic in the same order, so a product does not depend on the shape that computed it.
+ *
+ * Bit strings are laid out in registers as halves are, so the same tile counts their common ones.
+ * Its sums are then integers in the floats' place.
  */
 #ifndef ANN_CUDA_HALF_TILE_CUH
 #define ANN_CUDA_HALF_TILE_CUH
@@ -61,6 +64,12 @@ struct AnnHalfVectors {
     uint32_t count;
 };
 
+/* A vector for each of the tile's lines, by its number in a matrix. */
+struct AnnListedVectors {
+    const uint16_t *matrix;
+    const uint32_t *numbers;
+};
+
 /* The XOR puts the same chunk of eight neighbouring lines in eight different banks. */
 static inline __device__ uint32_t ann_chunk_offset(uint32_t line, uint32_t chunk)
 {
@@ -92,6 +101,20 @@ static inline __device__ void ann_fetch_lines(uint32_t to, AnnHalfVectors vector
                         from + (size_t)i * stride, (int)i >= lines_left);
 }
 
+template <uint32_t LINES, uint32_t THREADS>
+static inline __device__ void ann_fetch_lines(uint32_t to, AnnListedVectors vectors,
+                                              uint32_t stride, uint32_t step)
+{
+    uint32_t line = threadIdx.x / ANN_LINE_CHUNKS, chunk = threadIdx.x % ANN_LINE_CHUNKS;
+    uint32_t column = step * ANN_LINE_HALVES + chunk * ANN_CHUNK_HALVES;
+
+#pragma unroll
+    for (uint32_t i = 0; i < LINES; i += THREADS / ANN_LINE_CHUNKS)
+        ann_fetch_chunk(to + ann_chunk_offset(line + i, chunk),
+                        vectors.matrix + (size_t)vectors.numbers[line + i] * stride + column,
+                        column >= stride);
+}
+
 static inline __device__ void ann_load_fragments(uint32_t (&to)[4], uint32_t address)
 {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -100,17 +123,24 @@ static inline __device__ void ann_load_fragments(uint32_t (&to)[4], uint32_t add
                  : "memory");
 }
 
+template <bool IS_BITS>
 static inline __device__ void ann_mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
                                       uint32_t b1)
 {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+    if constexpr (IS_BITS)
+        asm("mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc "
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+r"((int &)sums[0]), "+r"((int &)sums[1]), "+r"((int &)sums[2]), "+r"((int &)sums[3])
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+    else
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 /* Adds the products over two chunks of a stage. */
-template <typename Tile>
+template <bool IS_BITS, typename Tile>
 static inline __device__ void ann_multiply_chunks(Tile *tile, uint32_t stage, uint32_t chunk)
 {
     uint32_t lane = ann_lane();
@@ -130,16 +160,15 @@ static inline __device__ void ann_multiply_chunks(Tile *tile, uint32_t stage, ui
         ann_load_fragments(queries, query_address + n * 16 * ANN_LINE_BYTES);
 #pragma unroll
         for (uint32_t m = 0; m < Tile::WARP_ROWS / 16; m++) {
-            ann_mma(tile->sums[m][2 * n], rows[m], queries[0], queries[1]);
-            ann_mma(tile->sums[m][2 * n + 1], rows[m], queries[2], queries[3]);
+            ann_mma<IS_BITS>(tile->sums[m][2 * n], rows[m], queries[0], queries[1]);
+            ann_mma<IS_BITS>(tile->sums[m][2 * n + 1], rows[m], queries[2], queries[3]);
         }
     }
 }
 
 /* Needs Tile::SHARED_BYTES of dynamic shared memory. */
-template <typename Tile>
-static inline __device__ Tile ann_half_products(AnnHalfVectors rows, AnnHalfVectors queries,
-                                                uint32_t stride)
+template <typename Tile, bool IS_BITS = false, typename Vectors>
+static inline __device__ Tile ann_half_products(Vectors rows, Vectors queries, uint32_t stride)
 {
     extern __shared__ __align__(128) uint4 ann_stages[];
     uint32_t n_steps = ANN_DIV_CEIL(stride, ANN_LINE_HALVES);
@@ -165,12 +194,12 @@ static inline __device__ Tile ann_half_products(AnnHalfVectors rows, AnnHalfVect
     for (uint32_t step = 0; step < n_steps; step++) {
         asm volatile("cp.async.wait_group %0;" ::"n"(Tile::STAGES - 2) : "memory");
         __syncthreads();
-        ann_multiply_chunks(&tile, stage(step), 0);
+        ann_multiply_chunks<IS_BITS>(&tile, stage(step), 0);
         /* Issued while the tensor cores are busy with the first chunks. */
         fetch(step + Tile::STAGES - 1);
 #pragma unroll
         for (uint32_t chunk = 2; chunk < ANN_LINE_CHUNKS; chunk += 2)
-            ann_multiply_chunks(&tile, stage(step), chunk);
+            ann_multiply_chunks<IS_BITS>(&tile, stage(step), chunk);
     }
     return tile;
 }

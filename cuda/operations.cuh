@@ -33,10 +33,25 @@ void ann_cuda_flat_pack(AnnQueue *queue, const AnnFlat *flat, uint32_t first_row
                         uint32_t n_rows);
 AnnStatus ann_cuda_flat_search(AnnQueue *queue, const AnnFlat *flat, const AnnBatch *batch);
 
+/* What those two pass on. */
+void ann_cuda_scan_pack(AnnQueue *queue, const AnnFlat *flat, uint32_t first_row, const float *rows,
+                        uint32_t n_rows);
+AnnStatus ann_cuda_scan_search(AnnQueue *queue, const AnnFlat *flat, const AnnBatch *batch);
+
 void ann_cuda_pq_encode(AnnQueue *queue, const AnnIvfPq *index, uint32_t first_row,
                         const float *residuals, const uint32_t *lists, uint32_t n_rows,
                         const float *rotated_centroids);
 AnnStatus ann_cuda_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnProbe *probe,
                              const AnnBatch *batch);
+
+void ann_cuda_pair(AnnQueue *queue, uint32_t *nearest, const AnnPairing *pairing);
+void ann_cuda_invert(AnnQueue *queue, uint32_t *counts, uint32_t *rows, const uint32_t *starts,
+                     const AnnLabels *labels);
+void ann_cuda_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
+                    uint32_t k, uint32_t n_rows);
+AnnStatus ann_cuda_graph_search(AnnQueue *queue, const AnnGraph *graph, const AnnWalk *walk,
+                                const AnnBatch *batch);
+AnnProgress ann_cuda_post(AnnQueue *queue, const AnnErrand *errand, void **ticket);
+AnnProgress ann_cuda_collect(AnnQueue *queue, void *ticket, AnnHit *hits);
 
 #endif

@@ -64,8 +64,9 @@ void ann_cuda_queue_close(AnnQueue *base)
     if (!queue)
         return;
     ann_cuda_release(base, queue->scratch.data);
-    ann_cuda_finish(base);
+    ann_cuda_claim(base);
     free_staging(&queue->staging);
+    ann_cuda_finish(base);
     ignore(cudaStreamDestroy(queue->stream));
     free(queue);
 }
@@ -74,6 +75,7 @@ void ann_cuda_queue_close(AnnQueue *base)
 AnnStatus ann_cuda_finish(AnnQueue *queue)
 {
     ann_cuda_check(queue, cudaStreamSynchronize(ann_cuda_stream(queue)), "finish its work");
+    ann_cuda_unclaim(queue);
     return (AnnStatus)queue->error.status;
 }
 
@@ -101,9 +103,11 @@ void ann_cuda_release(AnnQueue *queue, void *block)
 
 static void copy(AnnQueue *queue, void *to, const void *from, size_t bytes, cudaMemcpyKind kind)
 {
-    if (!ann_cuda_failed(queue) && bytes > 0)
-        ann_cuda_check(queue, cudaMemcpyAsync(to, from, bytes, kind, ann_cuda_stream(queue)),
-                       "copy memory");
+    if (ann_cuda_failed(queue) || bytes == 0)
+        return;
+    ann_cuda_claim(queue);
+    ann_cuda_check(queue, cudaMemcpyAsync(to, from, bytes, kind, ann_cuda_stream(queue)),
+                   "copy memory");
 }
 
 void *ann_cuda_resize(AnnQueue *queue, void *block, size_t kept_bytes, size_t bytes)
@@ -122,9 +126,10 @@ void *ann_cuda_resize(AnnQueue *queue, void *block, size_t kept_bytes, size_t by
 
 void ann_cuda_zero(AnnQueue *queue, void *block, size_t bytes)
 {
-    if (!ann_cuda_failed(queue) && bytes > 0)
-        ann_cuda_check(queue, cudaMemsetAsync(block, 0, bytes, ann_cuda_stream(queue)),
-                       "clear memory");
+    if (ann_cuda_failed(queue) || bytes == 0)
+        return;
+    ann_cuda_claim(queue);
+    ann_cuda_check(queue, cudaMemsetAsync(block, 0, bytes, ann_cuda_stream(queue)), "clear memory");
 }
 
 void ann_cuda_upload(AnnQueue *queue, void *to, const void *host_from, size_t bytes)
@@ -145,13 +150,15 @@ void ann_cuda_pin(AnnQueue *queue, void *host, size_t bytes)
         ignore(cudaHostRegister(host, bytes, cudaHostRegisterDefault));
 }
 
-void ann_cuda_unpin(AnnQueue *, void *host)
+void ann_cuda_unpin(AnnQueue *queue, void *host)
 {
     cudaPointerAttributes attributes = {};
 
     ignore(cudaPointerGetAttributes(&attributes, host));
-    if (attributes.type == cudaMemoryTypeHost)
-        ignore(cudaHostUnregister(host));
+    if (attributes.type != cudaMemoryTypeHost)
+        return;
+    ann_cuda_claim(queue);
+    ignore(cudaHostUnregister(host));
 }
 
 /* Doubling keeps regrowth rare as batches vary. */
@@ -187,6 +194,7 @@ char *ann_cuda_staging(AnnQueue *queue, size_t bytes)
     if (!staging->data || staging->bytes < bytes) {
         void *data = nullptr;
 
+        ann_cuda_claim(queue);
         free_staging(staging);
         if (ann_cuda_check(queue, cudaHostAlloc(&data, grown_bytes(bytes), cudaHostAllocMapped),
                            "map host memory"))

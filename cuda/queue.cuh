@@ -23,11 +23,18 @@ struct AnnBuffer {
     size_t bytes;
 };
 
+enum AnnClaim {
+    ANN_CLAIM_NONE,
+    ANN_CLAIM_FOREIGN,
+    ANN_CLAIM_STAND_IN,
+};
+
 struct AnnCudaQueue {
     AnnQueue base;
     cudaStream_t stream;
     AnnBuffer scratch;
     AnnBuffer staging;
+    AnnClaim claim;
 };
 
 /* Lays arrays out one after another. With a null base it only measures them. */
@@ -50,6 +57,13 @@ char *ann_cuda_scratch(AnnQueue *queue, size_t bytes);
 
 /* Host memory that kernels can read and write. Its user finishes the queue before returning. */
 char *ann_cuda_staging(AnnQueue *queue, size_t bytes);
+
+/*
+ * Parks the resident kernel, which holds the whole card, until the queue is next finished. It does
+ * not wait. It must come before every launch, copy, and call that waits for the card.
+ */
+void ann_cuda_claim(AnnQueue *queue);
+void ann_cuda_unclaim(AnnQueue *queue);
 
 static inline bool ann_cuda_failed(const AnnQueue *queue)
 {
@@ -85,6 +99,7 @@ static void ann_launch_kernel(AnnQueue *queue, bool early, void (*kernel)(Parame
 
     if (ann_cuda_failed(queue) || grid.blocks.x == 0 || grid.blocks.y == 0)
         return;
+    ann_cuda_claim(queue);
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
     /* The limit belongs to the kernel, not the launch, so every thread sets the same one. */

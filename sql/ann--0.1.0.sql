@@ -5,22 +5,29 @@ CREATE FUNCTION ann_ivfpq_handler(internal) RETURNS index_am_handler
 CREATE ACCESS METHOD gpu_ivfpq TYPE INDEX HANDLER ann_ivfpq_handler;
 COMMENT ON ACCESS METHOD gpu_ivfpq IS 'approximate vector search over compact codes';
 
+CREATE FUNCTION ann_cagra_handler(internal) RETURNS index_am_handler
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+CREATE ACCESS METHOD gpu_cagra TYPE INDEX HANDLER ann_cagra_handler;
+COMMENT ON ACCESS METHOD gpu_cagra IS 'approximate vector search over a graph';
+
 CREATE FUNCTION ann_flat_handler(internal) RETURNS index_am_handler
     AS 'MODULE_PATHNAME' LANGUAGE C;
 CREATE ACCESS METHOD gpu_flat TYPE INDEX HANDLER ann_flat_handler;
 COMMENT ON ACCESS METHOD gpu_flat IS 'exact vector search';
 
--- Every method has pgvector's operator classes. A class's strategy number is its AnnMetric.
+-- The operator classes are pgvector's. A class's strategy number is its AnnMetric.
 DO $$
 DECLARE
     class record;
 BEGIN
     FOR class IN
         SELECT *
-        FROM (VALUES ('gpu_ivfpq'), ('gpu_flat')) AS methods (method),
-             (VALUES ('vector'), ('halfvec')) AS types (type),
-             (VALUES (1, 'l2', '<->'), (2, 'ip', '<#>'), (3, 'cosine', '<=>'))
+        FROM (VALUES ('gpu_ivfpq'), ('gpu_cagra'), ('gpu_flat')) AS methods (method),
+             (VALUES ('vector'), ('halfvec'), ('bit')) AS types (type),
+             (VALUES (1, 'l2', '<->'), (2, 'ip', '<#>'), (3, 'cosine', '<=>'),
+                     (4, 'l1', '<+>'), (5, 'hamming', '<~>'), (6, 'jaccard', '<%>'))
                  AS metrics (strategy, metric, operator)
+        WHERE (type = 'bit') = (strategy >= 5) AND (method <> 'gpu_ivfpq' OR strategy <= 3)
     LOOP
         EXECUTE pg_catalog.format(
             'CREATE OPERATOR CLASS %1$s_%2$s_ops %3$s FOR TYPE %1$s USING %4$s AS '
@@ -63,6 +70,6 @@ CREATE VIEW ann_indexes AS
     FROM pg_catalog.pg_class c
     JOIN pg_catalog.pg_am a ON a.oid = c.relam
     CROSS JOIN LATERAL ann_index_status(c.oid) s
-    WHERE c.relkind = 'i' AND a.amname IN ('gpu_ivfpq', 'gpu_flat') AND s.rows IS NOT NULL;
+    WHERE c.relkind = 'i' AND a.amname IN ('gpu_ivfpq', 'gpu_cagra', 'gpu_flat') AND s.rows IS NOT NULL;
 
 GRANT SELECT ON ann_devices, ann_indexes TO PUBLIC;

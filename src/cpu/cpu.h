@@ -55,6 +55,9 @@ void ann_cpu_average(AnnQueue *queue, float *centroids, uint32_t *counts, uint32
 
 void ann_cpu_flat_pack(AnnQueue *queue, const AnnFlat *flat, uint32_t first_row, const float *rows,
                        uint32_t n_rows);
+/* Writes the ann_flat_width() floats that row_sums wants. */
+AnnScoring ann_cpu_prepare_query(float *to, const AnnFlat *flat, const AnnBatch *batch,
+                                 size_t query);
 AnnStatus ann_cpu_flat_search(AnnQueue *queue, const AnnFlat *flat, const AnnBatch *batch);
 
 void ann_cpu_pq_encode(AnnQueue *queue, const AnnIvfPq *index, uint32_t first_row,
@@ -62,5 +65,15 @@ void ann_cpu_pq_encode(AnnQueue *queue, const AnnIvfPq *index, uint32_t first_ro
                        const float *rotated_centroids);
 AnnStatus ann_cpu_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnProbe *probe,
                             const AnnBatch *batch);
+
+void ann_cpu_pair(AnnQueue *queue, uint32_t *nearest, const AnnPairing *pairing);
+void ann_cpu_invert(AnnQueue *queue, uint32_t *counts, uint32_t *rows, const uint32_t *starts,
+                    const AnnLabels *labels);
+void ann_cpu_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
+                   uint32_t k, uint32_t n_rows);
+AnnStatus ann_cpu_graph_search(AnnQueue *queue, const AnnGraph *graph, const AnnWalk *walk,
+                               const AnnBatch *batch);
+AnnProgress ann_cpu_post(AnnQueue *queue, const AnnErrand *errand, void **ticket);
+AnnProgress ann_cpu_collect(AnnQueue *queue, void *ticket, AnnHit *hits);
 
 #endif

@@ -170,6 +170,12 @@ static const AnnDevice OPERATIONS = {
     .flat_search = ann_cpu_flat_search,
     .pq_encode = ann_cpu_pq_encode,
     .pq_search = ann_cpu_pq_search,
+    .pair = ann_cpu_pair,
+    .invert = ann_cpu_invert,
+    .prune = ann_cpu_prune,
+    .graph_search = ann_cpu_graph_search,
+    .post = ann_cpu_post,
+    .collect = ann_cpu_collect,
 };
 
 static void set_up_devices(void)

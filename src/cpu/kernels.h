@@ -2,6 +2,8 @@
 #ifndef ANN_CPU_KERNELS_H
 #define ANN_CPU_KERNELS_H
 
+#include <string.h>
+
 #include "device/formulas.h"
 
 /* The widest points that `nearest` takes. */
@@ -33,6 +35,13 @@ typedef struct AnnKernels {
     void (*half_dots)(float *to, const float *queries, size_t n_queries, const uint16_t *rows,
                       size_t n_rows, size_t width);
 
+    /*
+     * to[i] = the sum that ann_flat_hit() wants for row rows[i] of flat. The query is padded and,
+     * for signs, rotated. A row's sum does not depend on the other rows.
+     */
+    void (*row_sums)(float *to, const float *query, const AnnFlat *flat, bool is_l1,
+                     const uint32_t *rows, size_t n_rows);
+
     /* labels[i] = the first of the centroids that are nearest to points + i * stride. */
     void (*nearest)(uint32_t *labels, const float *points, size_t stride, size_t n_points,
                     const float *centroids, uint32_t n_centroids, size_t width);
@@ -44,6 +53,22 @@ typedef struct AnnKernels {
     /* Makes its tables, scaled to fit. Returns what a half of 1 stands for. */
     float (*narrow_scaled)(uint16_t *to, const float *from, size_t count);
 } AnnKernels;
+
+/* Inline, so that each level counts with the instructions that it has. */
+static inline __attribute__((always_inline)) float ann_common_bits(const void *a, const void *b,
+                                                                   size_t bytes)
+{
+    uint64_t count = 0;
+
+    for (size_t i = 0; i < bytes; i += sizeof(uint64_t)) {
+        uint64_t words[2];
+
+        memcpy(&words[0], (const char *)a + i, sizeof(uint64_t));
+        memcpy(&words[1], (const char *)b + i, sizeof(uint64_t));
+        count += (uint64_t)__builtin_popcountll(words[0] & words[1]);
+    }
+    return (float)count;
+}
 
 extern const AnnKernels ann_kernels_plain;
 #ifdef __x86_64__

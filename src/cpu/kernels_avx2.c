@@ -30,6 +30,19 @@ INLINE Floats vec_load_halves(const uint16_t *from)
     return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
 }
 
+INLINE Floats vec_load_bytes(const int8_t *from)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from)));
+}
+
+INLINE Floats vec_load_signs(const uint8_t *from)
+{
+    const Words shifts = {31, 30, 29, 28, 27, 26, 25, 24};
+
+    return _mm256_blendv_ps(vec_repeat(1), vec_repeat(-1),
+                            (Floats)((Words)_mm256_set1_epi32(*from) << shifts));
+}
+
 INLINE void vec_store_halves(uint16_t *to, Floats value)
 {
     _mm_storeu_si128((void *)to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
@@ -83,6 +96,7 @@ const AnnKernels ann_kernels_avx2 = {
     .distances = distances,
     .table = table,
     .half_dots = half_dots,
+    .row_sums = row_sums,
     .nearest = nearest,
     .scan = scan,
 };

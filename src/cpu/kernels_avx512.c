@@ -30,6 +30,16 @@ INLINE Floats vec_load_halves(const uint16_t *from)
     return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
 }
 
+INLINE Floats vec_load_bytes(const int8_t *from)
+{
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from)));
+}
+
+INLINE Floats vec_load_signs(const uint8_t *from)
+{
+    return _mm512_mask_blend_ps((__mmask16)(from[0] | from[1] << 8), vec_repeat(1), vec_repeat(-1));
+}
+
 INLINE void vec_store_halves(uint16_t *to, Floats value)
 {
     _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
@@ -158,6 +168,7 @@ const AnnKernels ann_kernels_avx512 = {
     .distances = distances,
     .table = table,
     .half_dots = half_dots,
+    .row_sums = row_sums,
     .nearest = nearest,
     .scan = scan,
     .scan_halves = scan_halves,

@@ -79,6 +79,41 @@ static void half_dots(float *to, const float *queries, size_t n_queries, const u
     }
 }
 
+static float read_element(AnnEncoding encoding, const void *codes, size_t i)
+{
+    float value;
+
+    if (encoding == ANN_ENCODING_BYTES)
+        return ((const int8_t *)codes)[i];
+    if (encoding == ANN_ENCODING_SIGNS)
+        return ((const uint8_t *)codes)[i / 8] >> i % 8 & 1 ? -1 : 1;
+    widen(&value, (const uint16_t *)codes + i, 1);
+    return value;
+}
+
+static float row_sum(const float *query, const AnnFlat *flat, bool is_l1, uint32_t row)
+{
+    const void *codes = ann_flat_row(flat, row);
+    size_t width = ann_flat_width(flat);
+    float sum = 0;
+
+    if (flat->encoding == ANN_ENCODING_BITS)
+        return ann_common_bits(query, codes, ann_flat_row_bytes(flat));
+    for (size_t i = 0; i < width; i++) {
+        float element = read_element(flat->encoding, codes, i);
+
+        sum += is_l1 ? fabsf(query[i] - flat->terms[row].scale * element) : query[i] * element;
+    }
+    return sum;
+}
+
+static void row_sums(float *to, const float *query, const AnnFlat *flat, bool is_l1,
+                     const uint32_t *rows, size_t n_rows)
+{
+    for (size_t i = 0; i < n_rows; i++)
+        to[i] = row_sum(query, flat, is_l1, rows[i]);
+}
+
 static void nearest(uint32_t *labels, const float *points, size_t stride, size_t n_points,
                     const float *centroids, uint32_t n_centroids, size_t width)
 {
@@ -131,6 +166,7 @@ const AnnKernels ann_kernels_plain = {
     .distances = distances,
     .table = dots,
     .half_dots = half_dots,
+    .row_sums = row_sums,
     .nearest = nearest,
     .scan = scan,
 };

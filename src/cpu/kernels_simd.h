@@ -170,6 +170,81 @@ TARGET static void half_dots(float *to, const float *queries, size_t n_queries,
         half_strip(to + r, n_rows, queries, n_queries, rows + r * width, 1, width);
 }
 
+INLINE Floats load_codes(AnnEncoding encoding, const char *codes, size_t i)
+{
+    if (encoding == ANN_ENCODING_BYTES)
+        return vec_load_bytes((const int8_t *)codes + i);
+    if (encoding == ANN_ENCODING_SIGNS)
+        return vec_load_signs((const uint8_t *)codes + i / 8);
+    return vec_load_halves((const uint16_t *)codes + i);
+}
+
+/* Rows lie anywhere, so those of the next tile are fetched while these are summed. */
+INLINE void sum_tile(float *to, const float *query, const AnnFlat *flat, bool is_l1,
+                     const uint32_t rows[2 * ROW_TILE])
+{
+    size_t width = ann_flat_width(flat);
+    size_t code_bits = flat->encoding == ANN_ENCODING_HALVES  ? 16
+                       : flat->encoding == ANN_ENCODING_BYTES ? 8
+                                                              : 1;
+    const char *codes[2 * ROW_TILE];
+    Floats sums[ROW_TILE] = {0};
+
+    for (size_t r = 0; r < 2 * (size_t)ROW_TILE; r++)
+        codes[r] = ann_flat_row(flat, rows[r]);
+    for (size_t i = 0; i < width; i += LANES) {
+#pragma GCC unroll 4
+        for (size_t r = 0; r < ROW_TILE; r++) {
+            Floats row = load_codes(flat->encoding, codes[r], i);
+
+            __builtin_prefetch(codes[ROW_TILE + r] + i * code_bits / 8);
+            if (is_l1)
+                sums[r] +=
+                    (Floats)((Words)(vec_load(query + i) - row * flat->terms[rows[r]].scale) &
+                             INT32_MAX);
+            else
+                sums[r] = vec_fma(row, vec_load(query + i), sums[r]);
+        }
+    }
+#pragma GCC unroll 4
+    for (size_t r = 0; r < ROW_TILE; r++)
+        to[r] = vec_sum(sums[r]);
+}
+
+INLINE void sum_rows(float *to, const float *query, AnnFlat flat, AnnEncoding encoding, bool is_l1,
+                     const uint32_t *rows, size_t n_rows)
+{
+    flat.encoding = encoding;
+    for (size_t first = 0; first < n_rows; first += ROW_TILE) {
+        uint32_t tile[2 * ROW_TILE];
+        float sums[ROW_TILE];
+
+        for (size_t r = 0; r < 2 * (size_t)ROW_TILE; r++)
+            tile[r] = rows[ANN_MIN(first + r, n_rows - 1)];
+        sum_tile(sums, query, &flat, is_l1, tile);
+        for (size_t r = 0; r < ROW_TILE && first + r < n_rows; r++)
+            to[first + r] = sums[r];
+    }
+}
+
+TARGET static void row_sums(float *to, const float *query, const AnnFlat *flat, bool is_l1,
+                            const uint32_t *rows, size_t n_rows)
+{
+    if (flat->encoding == ANN_ENCODING_BITS)
+        for (size_t i = 0; i < n_rows; i++)
+            to[i] = ann_common_bits(query, ann_flat_row(flat, rows[i]), ann_flat_row_bytes(flat));
+    else if (flat->encoding == ANN_ENCODING_SIGNS)
+        sum_rows(to, query, *flat, ANN_ENCODING_SIGNS, false, rows, n_rows);
+    else if (flat->encoding == ANN_ENCODING_BYTES && is_l1)
+        sum_rows(to, query, *flat, ANN_ENCODING_BYTES, true, rows, n_rows);
+    else if (flat->encoding == ANN_ENCODING_BYTES)
+        sum_rows(to, query, *flat, ANN_ENCODING_BYTES, false, rows, n_rows);
+    else if (is_l1)
+        sum_rows(to, query, *flat, ANN_ENCODING_HALVES, true, rows, n_rows);
+    else
+        sum_rows(to, query, *flat, ANN_ENCODING_HALVES, false, rows, n_rows);
+}
+
 /* Each lane follows one point, so finding the minimum needs no work across lanes. */
 INLINE void nearest_tile(Words *labels, const float *columns, const float *centroids,
                          uint32_t n_centroids, size_t width)

@@ -76,36 +76,23 @@ static void assign_wide(const void *context, size_t task, void *memory)
     }
 }
 
-static void cut_into_tiles(AnnGroup *tiles, const AnnGroup *groups, uint32_t n_groups)
-{
-    for (size_t g = 0; g < n_groups; g++) {
-        for (size_t done = 0; done < groups[g].n_points; done += POINT_TILE, tiles++) {
-            *tiles = groups[g];
-            tiles->first_point += done;
-            tiles->n_points = ANN_MIN(POINT_TILE, groups[g].n_points - done);
-        }
-    }
-}
-
 void ann_cpu_assign(AnnQueue *queue, uint32_t *labels, const float *points, const float *centroids,
                     uint32_t width, const AnnGroup *groups, uint32_t n_groups)
 {
     bool wide = width > ANN_CPU_NARROW_WIDTH;
-    size_t n_tiles = 0;
+    size_t n_tiles = ann_cut_groups(NULL, groups, n_groups, POINT_TILE);
     size_t n_norms = 0;
 
-    for (size_t g = 0; g < n_groups; g++) {
-        n_tiles += ANN_DIV_CEIL(groups[g].n_points, POINT_TILE);
+    for (size_t g = 0; g < n_groups; g++)
         if (wide && groups[g].n_points > 0)
             n_norms = ANN_MAX(n_norms, (size_t)groups[g].first_centroid + groups[g].n_centroids);
-    }
 
     AnnGroup *tiles = queue->device->alloc(queue, n_tiles * sizeof(AnnGroup));
     float *norms2 = queue->device->alloc(queue, n_norms * sizeof(float));
     AssignJob job = {ann_cpu_kernels(queue), labels, points, centroids, norms2, width, tiles};
 
     if (tiles && norms2) {
-        cut_into_tiles(tiles, groups, n_groups);
+        ann_cut_groups(tiles, groups, n_groups, POINT_TILE);
         ann_cpu_norms(queue, norms2, (AnnRows){(float *)centroids, width, NULL}, n_norms, width);
         ann_cpu_run(queue, (AnnLoop){.run = wide ? assign_wide : assign_narrow,
                                      .job = &job,

@@ -25,6 +25,8 @@ typedef struct AnnDevice AnnDevice;
 typedef struct AnnQueue {
     const AnnDevice *device;
     AnnError error;
+    /* Its work is errands that the device refused, so it is no reason to refuse more. */
+    bool stands_in;
 } AnnQueue;
 
 /* Row i starts at data + stride * (index ? index[i] : i). A stride of 0 repeats one row. */
@@ -46,6 +48,10 @@ typedef struct AnnGroup {
 typedef enum AnnScore {
     ANN_SCORE_L2,  /* |q - y|^2 */
     ANN_SCORE_DOT, /* -(q . y) */
+    ANN_SCORE_L1,  /* the sum of |q[i] - y[i]|; not for ANN_ENCODING_SIGNS */
+    /* These are for ANN_ENCODING_BITS, which has no others. */
+    ANN_SCORE_HAMMING,
+    ANN_SCORE_JACCARD,
 } AnnScore;
 
 #define ANN_NO_ROW UINT32_MAX
@@ -68,12 +74,29 @@ typedef struct AnnBatch {
     uint32_t k;
     const uint32_t *dead; /* bit r % 32 of word r / 32 hides row r; NULL hides none */
     AnnHit *hits;         /* host, [n_queries][k] */
+    bool estimates;       /* keys are estimates, not bounds; for flats of a coarse encoding */
 } AnnBatch;
 
-/* Row y is stored as halves h, whose largest magnitude is at most 1: y is about scale * h. */
+/* Row y is stored as codes h, and is about scale * h. */
+typedef enum AnnEncoding {
+    ANN_ENCODING_HALVES, /* of magnitude at most 1, and the scale is a power of two */
+    ANN_ENCODING_BYTES,  /* signed */
+    /*
+     * Bit i % 8 of byte i / 8 is set for -1 and clear for 1. They are the signs of y after the
+     * rotation in formulas.h, and the scale is the one that leaves products unbiased.
+     */
+    ANN_ENCODING_SIGNS,
+    ANN_ENCODING_BITS, /* the row itself, which is a bit string; norm2 counts its ones */
+} AnnEncoding;
+
+static inline bool ann_encoding_is_coarse(AnnEncoding encoding)
+{
+    return encoding == ANN_ENCODING_BYTES || encoding == ANN_ENCODING_SIGNS;
+}
+
 typedef struct AnnFlatTerms {
     float norm2; /* |y|^2, summed in double */
-    float scale; /* a power of two */
+    float scale;
     float error; /* at least |y - scale * h| */
 } AnnFlatTerms;
 
@@ -81,9 +104,76 @@ typedef struct AnnFlatTerms {
 typedef struct AnnFlat {
     uint32_t dims;
     uint32_t n_rows;
-    uint16_t *halves;    /* [n_rows][ann_flat_stride(dims)], zero padded, 16-byte aligned */
+    void *codes;         /* [n_rows][ann_flat_row_bytes()], zero padded, 16-byte aligned */
     AnnFlatTerms *terms; /* [n_rows] */
+    AnnEncoding encoding;
 } AnnFlat;
+
+#define ANN_MAX_ROOTS 256
+
+/* Rows, fewer than 2^31, with edges between them and a tree of places to start from. */
+typedef struct AnnGraph {
+    AnnFlat flat;
+    uint32_t degree;
+    uint32_t n_roots;
+    uint32_t *edges;        /* [n_rows][degree]; ANN_NO_ROW where there is none */
+    uint32_t *entries;      /* lists of rows: first the roots, then each root's children */
+    uint32_t *entry_starts; /* [n_roots + 2] */
+} AnnGraph;
+
+#define ANN_OPENED_ROOTS 4
+#define ANN_STEP_ROWS 1024
+
+/*
+ * A walk keeps the `beam` lowest rows that it has scored. It scores the roots, then the children of
+ * the ANN_OPENED_ROOTS lowest. Each step then takes the `width` lowest rows in the beam that no
+ * step has taken, and scores the ends of their edges, until none is left or ann_walk_steps() are
+ * done. Dead rows are walked through like any other. The hits are the lowest live rows in the beam.
+ */
+typedef struct AnnWalk {
+    uint32_t beam;           /* ANN_OPENED_ROOTS to ANN_MAX_BEAM */
+    uint32_t width;          /* 1 to ANN_MAX_SEARCH_WIDTH, and at most ANN_STEP_ROWS / degree */
+    const uint32_t *avoided; /* host: for each query, a row that is never scored; or NULL */
+} AnnWalk;
+
+/* One query, whose k is 1 to walk.beam. A degree of 0 asks for what flat_search would give. */
+typedef struct AnnErrand {
+    AnnGraph graph;
+    AnnWalk walk;
+    AnnBatch batch;       /* its hits are not used */
+    uint32_t lifetime_ms; /* how long the device should stay ready for another */
+} AnnErrand;
+
+typedef enum AnnProgress {
+    ANN_PROGRESS_MADE,
+    ANN_PROGRESS_LATER,   /* ask again */
+    ANN_PROGRESS_REFUSED, /* use a queue instead */
+} AnnProgress;
+
+/*
+ * In each group, every point looks for its nearest among a run of targets: the group's "centroids".
+ * Runs are positions in point_rows and target_rows, or rows where those are NULL. No row is a point
+ * twice, or a target twice in one run. Both sides are halves under L2, or bits.
+ */
+typedef struct AnnPairing {
+    AnnScore score;
+    AnnFlat points;
+    AnnFlat targets; /* if they have the points' codes, no row is paired with itself */
+    const uint32_t *point_rows;
+    const uint32_t *target_rows;
+    const AnnGroup *groups; /* host */
+    uint32_t n_groups;
+    uint32_t k; /* 1 to ANN_MAX_NEIGHBOURS */
+} AnnPairing;
+
+/* A table of labels, of which the first `width` columns count. ANN_NO_ROW is no label. */
+typedef struct AnnLabels {
+    const uint32_t *data;
+    uint32_t n_rows;
+    uint32_t width;
+    uint32_t stride;
+    uint32_t n_labels;
+} AnnLabels;
 
 /* With residual r = R(y - c) for centroid c, and its decoded code d: */
 typedef struct AnnPqTerms {
@@ -207,6 +297,36 @@ struct AnnDevice {
                       const float *rotated_centroids);
     AnnStatus (*pq_search)(AnnQueue *queue, const AnnIvfPq *index, const AnnProbe *probe,
                            const AnnBatch *batch);
+
+    /*
+     * nearest[row] = the rows of that point's k nearest targets, by ann_pair_score() and then by
+     * ann_pair_order(), padded with ANN_NO_ROW. Rows that are in no group are left alone.
+     */
+    void (*pair)(AnnQueue *queue, uint32_t *nearest, const AnnPairing *pairing);
+    /*
+     * counts[l] = how often label l occurs. Unless starts is NULL, also lists the rows that have it
+     * in rows[starts[l]] to rows[starts[l + 1] - 1], lowest column first, as far as there is room.
+     */
+    void (*invert)(AnnQueue *queue, uint32_t *counts, uint32_t *rows, const uint32_t *starts,
+                   const AnnLabels *labels);
+    /*
+     * Row u's edge number j, to v, has a detour through each earlier edge whose end has v among its
+     * own first j. edges[u] = the `degree` with the fewest, by that count and then by number.
+     * nearest is [n_rows][k] as pair gives it, and degree is at most k.
+     */
+    void (*prune)(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
+                  uint32_t k, uint32_t n_rows);
+    /* Keys and slack are as flat_search's. */
+    AnnStatus (*graph_search)(AnnQueue *queue, const AnnGraph *graph, const AnnWalk *walk,
+                              const AnnBatch *batch);
+
+    /*
+     * Errands are searches that bypass the queue's order, and neither call waits for the device.
+     * post copies the query. All else that the errand names must stay as it is until collect has
+     * given the k hits or refused, and then the ticket is spent.
+     */
+    AnnProgress (*post)(AnnQueue *queue, const AnnErrand *errand, void **ticket);
+    AnnProgress (*collect)(AnnQueue *queue, void *ticket, AnnHit *host_hits);
 };
 
 typedef enum AnnSimd {

@@ -20,6 +20,104 @@ ANN_FORMULA uint32_t ann_flat_stride(uint32_t dims)
     return ANN_ROUND_UP(dims, 16);
 }
 
+/* How many floats a query has once it is padded to the length of a row's codes. */
+ANN_FORMULA uint32_t ann_flat_width(const AnnFlat *flat)
+{
+    if (flat->encoding == ANN_ENCODING_SIGNS)
+        return ANN_ROUND_UP(flat->dims, 128);
+    return flat->encoding == ANN_ENCODING_BITS ? ANN_ROUND_UP(flat->dims, 8)
+                                               : ann_flat_stride(flat->dims);
+}
+
+ANN_FORMULA uint32_t ann_flat_row_bytes(const AnnFlat *flat)
+{
+    uint32_t width = ann_flat_width(flat);
+
+    if (flat->encoding == ANN_ENCODING_HALVES)
+        return width * 2;
+    if (flat->encoding == ANN_ENCODING_SIGNS)
+        return width / 8;
+    return flat->encoding == ANN_ENCODING_BITS ? width * 4 : width;
+}
+
+ANN_FORMULA void *ann_flat_row(const AnnFlat *flat, size_t row)
+{
+    return (char *)flat->codes + row * ann_flat_row_bytes(flat);
+}
+
+/*
+ * The rotation before signs are taken. Each round negates some elements of a span and applies an
+ * orthonormal Hadamard transform to it. Spans lie at the padded row's two ends in turn.
+ */
+#define ANN_ROTATION_ROUNDS 4
+
+ANN_FORMULA uint32_t ann_rotation_span(uint32_t width)
+{
+    uint32_t span = 1;
+
+    while (2 * span <= width)
+        span *= 2;
+    return span;
+}
+
+ANN_FORMULA bool ann_rotation_negates(uint32_t round, uint32_t i)
+{
+    uint32_t hash = (i * ANN_ROTATION_ROUNDS + round + 1) * 0x9E3779B1U;
+
+    hash = (hash ^ hash >> 15) * 0x85EBCA6BU;
+    return (hash ^ hash >> 13) * 0xC2B2AE35U >> 31;
+}
+
+/* Adds, to what signs lost, all that float32 can lose in rotating the row and a query. */
+ANN_FORMULA float ann_signs_error(float lost, float norm)
+{
+    return lost + (lost + norm) * 0x1p-12F + ANN_UNDERFLOW;
+}
+
+/* Cuts groups into pieces of so many points. Counts them, and writes them unless pieces is NULL. */
+static inline size_t ann_cut_groups(AnnGroup *pieces, const AnnGroup *groups, uint32_t n_groups,
+                                    size_t piece_points)
+{
+    size_t count = 0;
+
+    for (size_t g = 0; g < n_groups; g++) {
+        for (size_t done = 0; done < groups[g].n_points; done += piece_points, count++) {
+            if (!pieces)
+                continue;
+            pieces[count] = groups[g];
+            pieces[count].first_point += done;
+            pieces[count].n_points = ANN_MIN(piece_points, groups[g].n_points - done);
+        }
+    }
+    return count;
+}
+
+ANN_FORMULA uint32_t ann_walk_steps(const AnnWalk *walk)
+{
+    return ANN_MIN(4 * walk->beam / walk->width + 256, 4000);
+}
+
+/* Each point has its own order for ties, so that copies of one row do not all pick the same few. */
+ANN_FORMULA uint32_t ann_pair_order(uint32_t point, uint32_t target)
+{
+    return target ^ point * 0x9E3779B1U;
+}
+
+/* From the counts of ones in each string and in both. */
+ANN_FORMULA float ann_jaccard(float a, float b, float both)
+{
+    return both > 0 ? 1 - both / (a + b - both) : 1;
+}
+
+/* product is that of the two rows' codes. The point's own norm is left out of L2 and Hamming. */
+ANN_FORMULA float ann_pair_score(AnnScore score, AnnFlatTerms point, AnnFlatTerms target,
+                                 float product)
+{
+    if (score == ANN_SCORE_JACCARD)
+        return ann_jaccard(point.norm2, target.norm2, product);
+    return target.norm2 - 2 * point.scale * target.scale * product;
+}
+
 ANN_FORMULA uint32_t ann_pq_words(uint32_t pq_dim, uint32_t pq_bits)
 {
     return ANN_DIV_CEIL(pq_dim * pq_bits, 32);
@@ -54,6 +152,48 @@ ANN_FORMULA AnnHit ann_flat_bounds(AnnScore score, uint32_t dims, float query_no
         hit.slack = 2 * hit.slack + (query_norm2 + terms.norm2) * 0x1p-19F;
     }
     hit.row = row;
+    return hit;
+}
+
+/* What scoring needs to know of a query that stays in float32. */
+typedef struct AnnScoring {
+    AnnScore score;
+    bool estimates;
+    uint32_t dims;
+    float query_norm; /* rounded up; for bits, the count of ones */
+} AnnScoring;
+
+/* sum is the product of the query with the row's codes, or under L1 their distance. */
+ANN_FORMULA AnnHit ann_flat_hit(AnnScoring scoring, float sum, AnnFlatTerms terms, uint32_t row)
+{
+    float query_norm = scoring.query_norm;
+    AnnHit hit = {sum, 0, row};
+
+    if (scoring.score == ANN_SCORE_HAMMING) {
+        hit.key = query_norm + terms.norm2 - 2 * sum;
+    } else if (scoring.score == ANN_SCORE_JACCARD) {
+        hit.key = ann_jaccard(query_norm, terms.norm2, sum) - 0x1p-22F;
+        hit.slack = 0x1p-21F;
+    } else if (scoring.estimates) {
+        if (scoring.score == ANN_SCORE_DOT)
+            hit.key = -sum * terms.scale;
+        else if (scoring.score == ANN_SCORE_L2)
+            hit.key = query_norm * query_norm + terms.norm2 - 2 * (sum * terms.scale);
+        hit.slack = INFINITY;
+    } else if (scoring.score == ANN_SCORE_L1) {
+        float span = query_norm + sqrtf(terms.norm2 + ANN_UNDERFLOW) + terms.error;
+        float margin =
+            sqrtf((float)scoring.dims) * (terms.error + ann_sum_error(scoring.dims) * span);
+
+        hit.key = sum - margin;
+        hit.slack = 2 * margin;
+    } else {
+        /* Products that underflow act like a small error in the query. */
+        float query_error = query_norm < 0x1p-80F ? ANN_UNDERFLOW : query_norm * 0x1p-40F;
+
+        hit =
+            ann_flat_bounds(scoring.score, scoring.dims, query_norm, query_error, sum, terms, row);
+    }
     return hit;
 }
 

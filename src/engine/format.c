@@ -1,6 +1,7 @@
 #include "engine/format.h"
 
 #include "device/formulas.h"
+#include "engine/frame.h"
 #include "engine/support/scope.h"
 
 #define SECTION_ALIGNMENT 256
@@ -10,6 +11,14 @@
 const uint32_t ann_calibrated_ks[ANN_CALIBRATED_KS] = {1, 2, 5, 10, 20, 50, 100, 200, 500, 1000};
 const float ann_calibrated_recalls[ANN_CALIBRATED_RECALLS] = {0.5F,  0.7F,  0.8F,   0.9F,  0.95F,
                                                               0.98F, 0.99F, 0.995F, 0.999F};
+
+void ann_calibration_fill_gaps(AnnCalibration *calibration)
+{
+    for (size_t i = calibration->n_ks - 1; i-- > 0;)
+        for (size_t r = 0; r < ANN_CALIBRATED_RECALLS; r++)
+            if (calibration->settings[i][r].breadth == 0)
+                calibration->settings[i][r] = calibration->settings[i + 1][r];
+}
 
 static uint64_t count_entries(const AnnSegmentHeader *header)
 {
@@ -42,7 +51,23 @@ static void add_ivfpq(AnnLayout *layout, const AnnSegmentHeader *header, const A
     layout->rows = add_section(layout, sizeof(uint32_t) * n_words);
 }
 
-static AnnLayout lay_out(const AnnSegmentHeader *header, const AnnPqShape *shape)
+static void add_graph(AnnLayout *layout, const AnnSegmentHeader *header, const AnnGraphShape *shape)
+{
+    layout->list_starts = add_section(layout, sizeof(uint32_t) * (shape->n_roots + 2));
+    layout->entries = add_section(layout, sizeof(uint32_t) * shape->max_entries);
+    layout->edges = add_section(layout, sizeof(uint32_t) * header->n_ranked * shape->degree);
+}
+
+static AnnFlat shape_flat(const AnnSegmentHeader *header, const AnnSegmentInfo *info)
+{
+    return (AnnFlat){.dims = header->dims,
+                     .n_rows = header->n_ranked,
+                     .encoding = header->kind == ANN_PART_GRAPH
+                                     ? info->graph.encoding
+                                     : ann_precise_encoding(header->metric)};
+}
+
+static AnnLayout lay_out(const AnnSegmentHeader *header, const AnnSegmentInfo *info)
 {
     AnnLayout layout = {.tids = sizeof(AnnSegmentHeader)};
 
@@ -50,11 +75,14 @@ static AnnLayout lay_out(const AnnSegmentHeader *header, const AnnPqShape *shape
     layout.info = add_section(&layout, sizeof(AnnSegmentInfo));
     layout.centre = add_section(&layout, sizeof(float) * header->dims);
     if (header->kind == ANN_PART_IVFPQ) {
-        add_ivfpq(&layout, header, shape);
+        add_ivfpq(&layout, header, &info->shape);
     } else {
+        AnnFlat flat = shape_flat(header, info);
+
+        if (header->kind == ANN_PART_GRAPH)
+            add_graph(&layout, header, &info->graph);
         layout.terms = add_section(&layout, sizeof(AnnFlatTerms) * header->n_ranked);
-        layout.rows = add_section(&layout, sizeof(uint16_t) * header->n_ranked *
-                                               ann_flat_stride(header->dims));
+        layout.rows = add_section(&layout, (size_t)flat.n_rows * ann_flat_row_bytes(&flat));
     }
     layout.checksum = add_section(&layout, sizeof(uint64_t));
     return layout;
@@ -99,7 +127,7 @@ static uint64_t checksum(AnnQueue *queue, const AnnSegment *segment)
 
 AnnStatus ann_segment_allocate(AnnQueue *queue, AnnSegment *segment)
 {
-    segment->layout = lay_out(&segment->header, &segment->info.shape);
+    segment->layout = lay_out(&segment->header, &segment->info);
     segment->header.size_bytes = segment->layout.size;
     segment->data = queue->device->alloc(queue, segment->layout.size);
     queue->device->zero(queue, segment->data, segment->layout.size);
@@ -126,6 +154,11 @@ static AnnStatus damaged(AnnQueue *queue, const char *what)
     return ann_fail(&queue->error, ANN_CORRUPT, "a segment has %s", what);
 }
 
+static bool within(uint32_t value, uint32_t least, uint32_t most)
+{
+    return value >= least && value <= most;
+}
+
 static AnnStatus read_header(AnnQueue *queue, AnnSegmentBytes bytes, AnnMetric metric,
                              uint32_t dims, AnnSegmentHeader *header)
 {
@@ -138,18 +171,14 @@ static AnnStatus read_header(AnnQueue *queue, AnnSegmentBytes bytes, AnnMetric m
     if (header->format_version != ANN_FORMAT_VERSION)
         return ann_fail(&queue->error, ANN_CORRUPT, "a segment has format version %u, not %d",
                         header->format_version, ANN_FORMAT_VERSION);
-    if (header->kind != ANN_PART_FLAT && header->kind != ANN_PART_IVFPQ)
+    if (header->kind < ANN_PART_FLAT || header->kind > ANN_PART_GRAPH)
         return damaged(queue, "an unknown kind");
-    if (header->metric != metric || header->dims != dims || dims > ANN_MAX_DIMS)
+    if (header->metric != metric || !within(metric, ANN_METRIC_L2, ANN_LAST_METRIC) ||
+        header->dims != dims || dims > ANN_MAX_DIMS)
         return damaged(queue, "another metric or width than its index");
     if (header->size_bytes != bytes.size || count_entries(header) >= ANN_NO_ROW)
         return damaged(queue, "the wrong size");
     return ANN_OK;
-}
-
-static bool within(uint32_t value, uint32_t least, uint32_t most)
-{
-    return value >= least && value <= most;
 }
 
 static bool is_valid_ivfpq(const AnnSegmentInfo *info, uint32_t dims)
@@ -166,11 +195,23 @@ static bool is_valid_ivfpq(const AnnSegmentInfo *info, uint32_t dims)
            info->calibration.lut_dtype <= ANN_DTYPE_FP8;
 }
 
+static bool is_valid_graph(const AnnSegmentInfo *info, const AnnSegmentHeader *header)
+{
+    const AnnGraphShape *shape = &info->graph;
+    AnnEncoding last = header->metric == ANN_METRIC_L1 ? ANN_ENCODING_BYTES : ANN_ENCODING_SIGNS;
+
+    return within(shape->degree, ANN_MIN_DEGREE, ANN_MAX_DEGREE) &&
+           within(shape->n_roots, 1, ANN_MAX_ROOTS) && within(header->n_ranked, 1, INT32_MAX) &&
+           (ann_metric_is_bitwise(header->metric) ? shape->encoding == ANN_ENCODING_BITS
+                                                  : shape->encoding <= last) &&
+           within(info->calibration.n_ks, 1, ANN_CALIBRATED_KS);
+}
+
 static AnnStatus read_info(AnnQueue *queue, AnnSegment *segment)
 {
     const AnnSegmentHeader *header = &segment->header;
     AnnSegmentInfo *info = &segment->info;
-    AnnLayout start = lay_out(header, &(AnnPqShape){0});
+    AnnLayout start = lay_out(header, &(AnnSegmentInfo){0});
 
     if (start.centre > header->size_bytes)
         return damaged(queue, "more entries than room for them");
@@ -178,9 +219,11 @@ static AnnStatus read_info(AnnQueue *queue, AnnSegment *segment)
                                 sizeof(*info)))
         return queue->error.status;
     if (!(isnormal(info->scale) && info->scale > 0) ||
-        (header->kind == ANN_PART_IVFPQ && !is_valid_ivfpq(info, header->dims)))
+        (header->kind == ANN_PART_IVFPQ &&
+         (header->metric > ANN_METRIC_COSINE || !is_valid_ivfpq(info, header->dims))) ||
+        (header->kind == ANN_PART_GRAPH && !is_valid_graph(info, header)))
         return damaged(queue, "impossible parameters");
-    segment->layout = lay_out(header, &info->shape);
+    segment->layout = lay_out(header, info);
     if (segment->layout.size != header->size_bytes)
         return damaged(queue, "sections that do not add up to its size");
     return ANN_OK;
@@ -189,14 +232,18 @@ static AnnStatus read_info(AnnQueue *queue, AnnSegment *segment)
 static AnnStatus read_lists(AnnQueue *queue, AnnSegment *segment)
 {
     ANN_SCOPED AnnScope scope = {.queue = queue};
-    size_t n_lists = segment->info.shape.n_lists;
+    const AnnGraphShape *graph = &segment->info.graph;
+    bool is_graph = segment->header.kind == ANN_PART_GRAPH;
+    size_t n_lists = is_graph ? graph->n_roots + 1 : segment->info.shape.n_lists;
     const uint32_t *starts =
         ann_scope_download(&scope, ann_segment_section(segment, segment->layout.list_starts),
                            sizeof(uint32_t) * (n_lists + 1));
 
     if (!starts)
         return queue->error.status;
-    if (starts[0] != 0 || starts[n_lists] != segment->header.n_ranked)
+    if (starts[0] != 0 ||
+        (is_graph ? starts[1] != graph->n_roots || starts[n_lists] > graph->max_entries
+                  : starts[n_lists] != segment->header.n_ranked))
         return damaged(queue, "lists that do not cover its rows");
     for (size_t list = 0; list < n_lists; list++) {
         if (starts[list] > starts[list + 1])
@@ -213,7 +260,7 @@ AnnStatus ann_segment_read(AnnQueue *queue, AnnSegmentBytes bytes, AnnMetric met
 
     *segment = (AnnSegment){.data = bytes.data};
     if (read_header(queue, bytes, metric, dims, &segment->header) || read_info(queue, segment) ||
-        (segment->header.kind == ANN_PART_IVFPQ && read_lists(queue, segment)))
+        (segment->header.kind != ANN_PART_FLAT && read_lists(queue, segment)))
         return queue->error.status;
     queue->device->download(queue, &stored, ann_segment_section(segment, segment->layout.checksum),
                             sizeof(stored));
@@ -224,11 +271,22 @@ AnnStatus ann_segment_read(AnnQueue *queue, AnnSegmentBytes bytes, AnnMetric met
 
 AnnFlat ann_segment_flat(const AnnSegment *segment)
 {
-    return (AnnFlat){
-        .dims = segment->header.dims,
-        .n_rows = segment->header.n_ranked,
-        .halves = ann_segment_section(segment, segment->layout.rows),
-        .terms = ann_segment_section(segment, segment->layout.terms),
+    AnnFlat flat = shape_flat(&segment->header, &segment->info);
+
+    flat.codes = ann_segment_section(segment, segment->layout.rows);
+    flat.terms = ann_segment_section(segment, segment->layout.terms);
+    return flat;
+}
+
+AnnGraph ann_segment_graph(const AnnSegment *segment)
+{
+    return (AnnGraph){
+        .flat = ann_segment_flat(segment),
+        .degree = segment->info.graph.degree,
+        .n_roots = segment->info.graph.n_roots,
+        .edges = ann_segment_section(segment, segment->layout.edges),
+        .entries = ann_segment_section(segment, segment->layout.entries),
+        .entry_starts = ann_segment_section(segment, segment->layout.list_starts),
     };
 }
 

@@ -16,7 +16,7 @@ extern const uint32_t ann_calibrated_ks[ANN_CALIBRATED_KS];
 extern const float ann_calibrated_recalls[ANN_CALIBRATED_RECALLS];
 
 typedef struct AnnSetting {
-    uint32_t n_probes; /* 0 where the recall was not reached */
+    uint32_t breadth; /* probes, or a beam; 0 where the recall was not reached */
     uint32_t window;
 } AnnSetting;
 
@@ -41,15 +41,26 @@ typedef struct AnnPqShape {
     uint32_t kmeans_n_rows;
 } AnnPqShape;
 
+typedef struct AnnGraphShape {
+    uint32_t degree;
+    uint32_t intermediate_degree;
+    uint32_t encoding; /* AnnEncoding */
+    uint32_t n_cells;
+    uint32_t n_roots;
+    uint32_t max_entries; /* that there is room for */
+} AnnGraphShape;
+
 typedef struct AnnSegmentInfo {
     float scale; /* of the frame */
     AnnPqShape shape;
+    AnnGraphShape graph;
     AnnCalibration calibration;
 } AnnSegmentInfo;
 
 static_assert(sizeof(AnnPqShape) == 36, "stored layout");
+static_assert(sizeof(AnnGraphShape) == 24, "stored layout");
 static_assert(sizeof(AnnCalibration) == 768, "stored layout");
-static_assert(sizeof(AnnSegmentInfo) == 808, "stored layout");
+static_assert(sizeof(AnnSegmentInfo) == 832, "stored layout");
 static_assert(sizeof(AnnFlatTerms) == 12, "stored layout");
 static_assert(sizeof(AnnPqTerms) == 8, "stored layout");
 
@@ -61,10 +72,12 @@ typedef struct AnnLayout {
     size_t centroids;
     size_t rotation;
     size_t codebooks;
-    size_t list_starts;
+    size_t list_starts; /* of IVF-PQ's lists, or of a graph's entries */
     size_t list_reach;
+    size_t entries;
+    size_t edges;
     size_t terms;
-    size_t rows;     /* halves or codes */
+    size_t rows;
     size_t checksum; /* 64 bits, of all that comes before */
     size_t size;
 } AnnLayout;
@@ -77,6 +90,9 @@ typedef struct AnnSegment {
     char *data;
     uint32_t longest_list; /* known once it has been read */
 } AnnSegment;
+
+/* Few neighbours cannot prove a high recall, but what finds more of them finds the nearest too. */
+void ann_calibration_fill_gaps(AnnCalibration *calibration);
 
 /* Allocates zeroed data for the header and shape. */
 AnnStatus ann_segment_allocate(AnnQueue *queue, AnnSegment *segment);
@@ -92,6 +108,7 @@ static inline void *ann_segment_section(const AnnSegment *segment, size_t offset
 }
 
 AnnFlat ann_segment_flat(const AnnSegment *segment);
+AnnGraph ann_segment_graph(const AnnSegment *segment);
 AnnIvfPq ann_segment_ivfpq(const AnnSegment *segment);
 
 #endif

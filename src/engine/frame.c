@@ -1,6 +1,7 @@
 #include "engine/frame.h"
 
 #include <float.h>
+#include <string.h>
 
 #include "device/formulas.h"
 #include "engine/support/sampling.h"
@@ -52,7 +53,7 @@ void ann_frame_centre(AnnFrame *frame, const float *rows, size_t n_rows)
     for (size_t i = 0; i < frame->dims; i++) {
         for (size_t r = 0; r < count; r++)
             column[r] = rows[r * n_rows / count * frame->dims + i];
-        frame->centre[i] = median(column, count);
+        frame->centre[i] = ann_metric_is_bitwise(frame->metric) ? 0 : median(column, count);
     }
     ann_frame_restore(frame, frame->centre);
 }
@@ -61,6 +62,10 @@ void ann_frame_row(const AnnFrame *frame, float *to, const float *row)
 {
     const AnnFrame copy = *frame;
 
+    if (ann_metric_is_bitwise(copy.metric)) {
+        memmove(to, row, sizeof(float) * copy.dims);
+        return;
+    }
 #pragma omp simd
     for (size_t i = 0; i < copy.dims; i++)
         to[i] = (row[i] - copy.centre[i]) * copy.scale;
@@ -100,6 +105,8 @@ AnnStatus ann_frame_fit(AnnQueue *queue, AnnFrame *frame, float *rows, uint32_t 
     AnnRandom random = {0};
     uint32_t picks[ANN_FRAME_SAMPLE];
 
+    if (ann_metric_is_bitwise(frame->metric))
+        return queue->error.status;
     for (size_t i = 0; i < ANN_FRAME_SAMPLE; i++)
         picks[i] = ann_random_below(&random, n_rows);
 
@@ -182,6 +189,8 @@ static AnnQueryFrame frame_point(const AnnFrame *frame, float *to, const float *
     result.margin = (3 * ROUNDING * norm + 0x1p-80) * result.unit;
     if (frame->metric == ANN_METRIC_COSINE)
         result.margin += 5 * ROUNDING; /* two roundings in making each unit row */
+    else if (frame->metric == ANN_METRIC_L1)
+        result.margin *= sqrt(frame->dims);
     else
         result.margin += 1.01 * sqrt(operator_underflow(frame));
     return result;
@@ -209,6 +218,11 @@ static AnnQueryFrame frame_direction(const AnnFrame *frame, float *to, const flo
 
 AnnQueryFrame ann_frame_query(const AnnFrame *frame, float *to, const float *query)
 {
+    if (ann_metric_is_bitwise(frame->metric)) {
+        ann_frame_row(frame, to, query);
+        return (AnnQueryFrame){.fits = true, .unit = 1};
+    }
+
     AnnQueryFrame result = frame->metric == ANN_METRIC_INNER_PRODUCT
                                ? frame_direction(frame, to, query)
                                : frame_point(frame, to, query);
@@ -224,6 +238,9 @@ static double operator_limit(const AnnFrame *frame, const AnnQueryFrame *query, 
 {
     if (frame->metric == ANN_METRIC_INNER_PRODUCT)
         return score * query->unit + query->shift + side * query->margin;
+    if (frame->metric == ANN_METRIC_L1)
+        return ANN_MAX(score * query->unit + side * query->margin, 0) *
+               (1 + side * 1.01 * operator_error(frame));
 
     double distance = sqrt(ANN_MAX(score, 0)) * query->unit * (1 + side * 2 * ROUNDING);
 
@@ -248,6 +265,11 @@ void ann_frame_bounds(const AnnFrame *frame, const AnnQueryFrame *query, AnnHit 
     candidate->upper = INFINITY;
     if (!query->fits)
         return;
+    if (ann_metric_is_bitwise(frame->metric)) {
+        candidate->lower = ANN_MAX(hit.key, 0);
+        candidate->upper = hit.key + hit.slack;
+        return;
+    }
 
     float lower = round_outward(operator_limit(frame, query, hit.key, -1), -1);
 

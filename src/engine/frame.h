@@ -1,6 +1,7 @@
 /*
  * A part holds y = (x - centre) * scale in place of each row x, so that offset data keeps its
- * precision and tiny or huge data can be squared. Cosine is L2 on unit rows.
+ * precision and tiny or huge data can be squared. Cosine is L2 on unit rows. Bit strings stay as
+ * they are.
  *
  * This is also where a device's scores become bounds on what the SQL operator returns.
  */
@@ -30,7 +31,17 @@ typedef struct AnnQueryFrame {
 
 static inline AnnScore ann_frame_score(const AnnFrame *frame)
 {
-    return frame->metric == ANN_METRIC_INNER_PRODUCT ? ANN_SCORE_DOT : ANN_SCORE_L2;
+    static const AnnScore SCORES[] = {
+        [ANN_METRIC_L2] = ANN_SCORE_L2,           [ANN_METRIC_INNER_PRODUCT] = ANN_SCORE_DOT,
+        [ANN_METRIC_COSINE] = ANN_SCORE_L2,       [ANN_METRIC_L1] = ANN_SCORE_L1,
+        [ANN_METRIC_HAMMING] = ANN_SCORE_HAMMING, [ANN_METRIC_JACCARD] = ANN_SCORE_JACCARD};
+
+    return SCORES[frame->metric];
+}
+
+static inline AnnEncoding ann_precise_encoding(AnnMetric metric)
+{
+    return ann_metric_is_bitwise(metric) ? ANN_ENCODING_BITS : ANN_ENCODING_HALVES;
 }
 
 /* Centres the frame among some host rows. With a scale of 1, every ranked row then fits it. */

@@ -96,8 +96,7 @@ static void reserve_rows(AnnQueue *queue, AnnPart *part, size_t needed)
     if (!part->frame.centre)
         part->frame.centre = ann_host_resize(queue, NULL, sizeof(float) * flat->dims);
     part->tids = reserve_host(queue, part->tids, &capacity, needed, sizeof(AnnTid));
-    flat->halves = grow_device(queue, flat->halves, flat->n_rows, capacity,
-                               sizeof(uint16_t) * ann_flat_stride(flat->dims));
+    flat->codes = grow_device(queue, flat->codes, flat->n_rows, capacity, ann_flat_row_bytes(flat));
     flat->terms = grow_device(queue, flat->terms, flat->n_rows, capacity, sizeof(AnnFlatTerms));
     if (part->tombstones.n_words > 0)
         ann_tombstones_cover(queue, &part->tombstones, capacity);

@@ -11,7 +11,9 @@ static AnnPart *new_part(AnnQueue *queue, AnnPartKind kind, AnnMetric metric, ui
     AnnPart *part = ann_host_resize(queue, NULL, sizeof(*part));
 
     if (part)
-        *part = (AnnPart){.kind = kind, .frame = {metric, dims, .scale = 1}, .flat.dims = dims};
+        *part = (AnnPart){.kind = kind,
+                          .frame = {metric, dims, .scale = 1},
+                          .flat = {.dims = dims, .encoding = ann_precise_encoding(metric)}};
     return part;
 }
 
@@ -83,7 +85,7 @@ void ann_part_close(AnnQueue *queue, AnnPart *part)
     if (!part)
         return;
     if (part->kind == ANN_PART_LOG) {
-        release(queue, part->flat.halves);
+        release(queue, part->flat.codes);
         release(queue, part->flat.terms);
     }
     release(queue, part->segment.data);
@@ -99,7 +101,7 @@ void ann_part_close(AnnQueue *queue, AnnPart *part)
 
 size_t ann_part_device_bytes(const AnnPart *part)
 {
-    size_t row_bytes = sizeof(uint16_t) * ann_flat_stride(part->frame.dims) + sizeof(AnnFlatTerms);
+    size_t row_bytes = ann_flat_row_bytes(&part->flat) + sizeof(AnnFlatTerms);
 
     return part->segment.layout.size + part->log.row_capacity * row_bytes +
            part->tombstones.n_words * sizeof(uint32_t);
@@ -132,14 +134,33 @@ static void describe_ivfpq(const AnnPart *part, char *text, size_t size)
                    usual.probe.n_probes, usual.window);
 }
 
+static void describe_graph(const AnnPart *part, char *text, size_t size)
+{
+    static const char *const ENCODINGS[] = {"fp16", "int8", "binary", "none"};
+    const AnnGraphShape *shape = &part->segment.info.graph;
+    AnnEffort usual =
+        ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.95F}, NULL);
+
+    (void)snprintf(text, size,
+                   ", \"graph_degree\": %u, \"intermediate_graph_degree\": %u, "
+                   "\"quantization\": \"%s\", \"usual_itopk_size\": %u, "
+                   "\"usual_search_width\": %u, \"usual_window\": %u",
+                   shape->degree, shape->intermediate_degree, ENCODINGS[shape->encoding],
+                   usual.walk.beam, usual.walk.width, usual.window);
+}
+
 void ann_part_describe(const AnnPart *part, char *text, size_t size)
 {
-    static const char *const KINDS[] = {
-        [ANN_PART_LOG] = "log", [ANN_PART_FLAT] = "flat", [ANN_PART_IVFPQ] = "ivfpq"};
+    static const char *const KINDS[] = {[ANN_PART_LOG] = "log",
+                                        [ANN_PART_FLAT] = "flat",
+                                        [ANN_PART_IVFPQ] = "ivfpq",
+                                        [ANN_PART_GRAPH] = "graph"};
     char details[320] = "";
 
     if (part->kind == ANN_PART_IVFPQ)
         describe_ivfpq(part, details, sizeof(details));
+    if (part->kind == ANN_PART_GRAPH)
+        describe_graph(part, details, sizeof(details));
     (void)snprintf(text, size, "{\"kind\": \"%s\", \"entries\": %u, \"live_rows\": %u%s}",
                    KINDS[part->kind], part->n_entries, ann_part_live_rows(part), details);
 }

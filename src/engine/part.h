@@ -10,7 +10,7 @@
 
 #include <stdatomic.h>
 
-#include "device/device.h"
+#include "engine/frame.h"
 
 typedef struct AnnPart AnnPart;
 
@@ -47,9 +47,11 @@ typedef struct AnnEffort {
     /* How many candidates hold the k nearest rows at the target recall; at least k. */
     uint32_t window;
     AnnProbe probe;
+    AnnWalk walk; /* a beam of 0 reads every row instead */
 } AnnEffort;
 
-/* Needs at most the size of the rows again in device memory, plus a few hundred MB. */
+/* The device memory that a build needs for each row, the row included, beside a few hundred MB. */
+size_t ann_segment_build_row_bytes(const AnnBuildInput *input);
 AnnStatus ann_segment_build(AnnQueue *queue, const AnnBuildInput *input, AnnSegmentBytes *segment);
 
 /* Checks all that a search will trust, and takes over the bytes unless it fails. */
@@ -81,6 +83,23 @@ AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params, cons
 AnnStatus ann_part_search(AnnQueue *queue, const AnnPart *part, const AnnEffort *effort,
                           const float *const *queries, uint32_t n_queries, uint32_t n_wanted,
                           AnnCandidate *candidates, uint32_t *n_found);
+
+/* One query's search as a device's errand. The part must not change until it is collected. */
+typedef struct AnnPartErrand {
+    const AnnPart *part;
+    AnnEffort effort;
+    uint32_t n_wanted; /* at most ANN_MAX_BEAM */
+    AnnQueryFrame frame;
+    void *ticket;
+} AnnPartErrand;
+
+/* Whether the effort is small enough for an errand. */
+bool ann_part_suits_errands(const AnnPart *part, const AnnEffort *effort);
+/* Once a post is made, collect must be called until it is made or refused. */
+AnnProgress ann_part_post(AnnQueue *queue, AnnPartErrand *errand, const float *query,
+                          uint32_t lifetime_ms);
+AnnProgress ann_part_collect(AnnQueue *queue, const AnnPartErrand *errand, AnnCandidate *candidates,
+                             uint32_t *n_found);
 
 /* The part's kind and chosen parameters, as a JSON object. */
 void ann_part_describe(const AnnPart *part, char *text, size_t size);

@@ -28,7 +28,7 @@ typedef struct AnnAddressBook AnnAddressBook;
 struct AnnPart {
     AnnPartKind kind;
     AnnFrame frame;
-    AnnFlat flat;   /* a log or a flat segment */
+    AnnFlat flat;   /* the rows of any kind but IVF-PQ */
     AnnIvfPq ivfpq; /* an IVF-PQ segment */
 
     uint32_t n_entries;

@@ -1,6 +1,7 @@
 /* Chooses the effort for a round, by interpolating in what the build measured. */
 #include <math.h>
 
+#include "engine/graph/build.h"
 #include "engine/part_state.h"
 
 /* A round that hands out this share of the rows gains little from being approximate. */
@@ -9,6 +10,12 @@
 #define FALLBACK_REFINE_RATIO 8
 /* Calibration saw only near neighbours. A mask's may be far, where estimates blur more of them. */
 #define MASKED_REFINE_FACTOR 1.5
+
+/* The coarser the codes, the more rows have bounds that reach below the kth row's distance. */
+static const double EXACT_RATIOS[] = {[ANN_ENCODING_HALVES] = 1.125,
+                                      [ANN_ENCODING_BYTES] = 4,
+                                      [ANN_ENCODING_SIGNS] = 100,
+                                      [ANN_ENCODING_BITS] = 1.125};
 
 /* A point between two rows or columns of the calibration. */
 typedef struct Between {
@@ -19,7 +26,7 @@ typedef struct Between {
 
 /* Both are NaN where a setting they depend on was not reached. */
 typedef struct Estimate {
-    double n_probes;
+    double breadth;
     double refine_ratio;
 } Estimate;
 
@@ -62,13 +69,14 @@ static Estimate estimate_row(const AnnCalibration *calibration, size_t row, Betw
     AnnSetting low = calibration->settings[row][recall.low];
     AnnSetting high = calibration->settings[row][recall.high];
 
-    if (low.n_probes == 0 || high.n_probes == 0)
+    if (low.breadth == 0 || high.breadth == 0)
         return (Estimate){NAN, NAN};
-    return (Estimate){blend(recall, low.n_probes, high.n_probes),
+    return (Estimate){blend(recall, low.breadth, high.breadth),
                       blend(recall, low.window, high.window) / ann_calibrated_ks[row]};
 }
 
-/* Beyond the last k measured, probes and window grow in proportion, which errs on the safe side. */
+/* Beyond the last k measured, breadth and window grow in proportion, which errs on the safe side.
+ */
 static Estimate estimate(const AnnCalibration *calibration, double k, float target_recall)
 {
     if (!(target_recall <= ann_calibrated_recalls[ANN_CALIBRATED_RECALLS - 1]))
@@ -80,7 +88,7 @@ static Estimate estimate(const AnnCalibration *calibration, double k, float targ
     Estimate high = estimate_row(calibration, rows.high, recall);
     double beyond = fmax(k / ann_calibrated_ks[rows.high], 1);
 
-    return (Estimate){blend(rows, low.n_probes, high.n_probes) * beyond,
+    return (Estimate){blend(rows, low.breadth, high.breadth) * beyond,
                       blend(rows, low.refine_ratio, high.refine_ratio)};
 }
 
@@ -96,7 +104,7 @@ static double exact_window(const AnnPart *part, uint32_t k)
 
     /* The last candidate's lower bound has to clear the kth's upper bound. */
     if (part->kind != ANN_PART_IVFPQ)
-        return k * 1.125 + 4;
+        return k * EXACT_RATIOS[part->flat.encoding] + 4;
 
     Between rows = place_k(calibration, k);
 
@@ -105,7 +113,23 @@ static double exact_window(const AnnPart *part, uint32_t k)
            fmax((double)k / ann_calibrated_ks[rows.high], 1);
 }
 
-/* False where only an exact round will do. */
+static Estimate estimate_among_live(const AnnPart *part, uint32_t k, float target_recall)
+{
+    const AnnCalibration *calibration = &part->segment.info.calibration;
+    Estimate chosen = estimate(calibration, k, target_recall);
+
+    if (part->n_dead_ranked == 0)
+        return chosen;
+
+    /* Among dead rows, the k nearest live ones are as far away as a larger number once were. */
+    double spread = (double)k * part->n_ranked / (part->n_ranked - part->n_dead_ranked);
+    double wider = estimate(calibration, spread, target_recall).breadth;
+
+    chosen.breadth = isnan(wider) ? chosen.breadth * spread / k : fmax(wider, chosen.breadth);
+    return chosen;
+}
+
+/* These two are false where only an exact round will do. */
 static bool plan_probes(const AnnPart *part, const AnnSearchParams *params, uint32_t k,
                         bool is_masked, AnnEffort *effort)
 {
@@ -115,34 +139,62 @@ static bool plan_probes(const AnnPart *part, const AnnSearchParams *params, uint
     if (params->target_recall >= 1 || k >= n_live / (is_masked ? 1 : EXACT_SHARE))
         return false;
 
-    Estimate chosen = estimate(calibration, k, params->target_recall);
+    Estimate chosen = estimate_among_live(part, k, params->target_recall);
 
-    if (is_masked) {
+    if (is_masked)
         chosen = (Estimate){part->ivfpq.n_lists, chosen.refine_ratio * MASKED_REFINE_FACTOR};
-    } else if (part->n_dead_ranked > 0) {
-        /* Among dead rows, the k nearest live ones are as far away as a larger number once were. */
-        double spread = (double)k * part->n_ranked / n_live;
-        double wider = estimate(calibration, spread, params->target_recall).n_probes;
-
-        chosen.n_probes =
-            isnan(wider) ? chosen.n_probes * spread / k : fmax(wider, chosen.n_probes);
-    }
     if (isnan(chosen.refine_ratio)) {
         if (params->n_probes == 0 && params->refine_ratio <= 0)
             return false;
         chosen = (Estimate){part->ivfpq.n_lists, FALLBACK_REFINE_RATIO};
     }
     if (params->n_probes > 0 && !is_masked)
-        chosen.n_probes = params->n_probes;
+        chosen.breadth = params->n_probes;
     if (params->refine_ratio > 0)
         chosen.refine_ratio = params->refine_ratio;
 
     effort->window = round_count(k * chosen.refine_ratio, k, n_live);
     effort->probe = (AnnProbe){
-        .n_probes = round_count(chosen.n_probes, 1, part->ivfpq.n_lists),
+        .n_probes = round_count(chosen.breadth, 1, part->ivfpq.n_lists),
         .lut_dtype = params->lut_dtype ? params->lut_dtype : calibration->lut_dtype,
         .distance_dtype = params->distance_dtype,
     };
+    return true;
+}
+
+static bool plan_walk(const AnnPart *part, const AnnSearchParams *params, uint32_t k,
+                      bool is_masked, AnnEffort *effort)
+{
+    uint32_t n_live = effort->mask.n_ranked;
+    bool is_coarse = part->flat.encoding == ANN_ENCODING_SIGNS;
+
+    if (params->target_recall >= 1 || k >= n_live / (is_masked ? 1 : EXACT_SHARE))
+        return false;
+
+    Estimate chosen = estimate_among_live(part, k, params->target_recall);
+
+    if (isnan(chosen.refine_ratio)) {
+        if (params->itopk_size == 0 && params->refine_ratio <= 0)
+            return false;
+        chosen = (Estimate){INFINITY, is_coarse ? FALLBACK_REFINE_RATIO : 1};
+    }
+    if (params->itopk_size > 0)
+        chosen.breadth = params->itopk_size;
+    if (params->refine_ratio > 0)
+        chosen.refine_ratio = params->refine_ratio;
+    else if (is_masked)
+        chosen.refine_ratio *= MASKED_REFINE_FACTOR;
+    effort->window = round_count(k * chosen.refine_ratio, k, n_live);
+
+    /* Dead rows take their share of the beam. */
+    double beam = fmax(chosen.breadth, (double)effort->window * part->n_ranked / n_live);
+
+    /* Reading every row is then the better way, and only signs are too coarse to do it exactly. */
+    if (is_masked ||
+        beam > (params->itopk_size ? ANN_MAX_BEAM : ann_graph_max_beam(part->n_ranked)))
+        return is_coarse;
+    effort->walk = ann_graph_walk(round_count(beam, ANN_OPENED_ROOTS, ANN_MAX_BEAM),
+                                  params->search_width, part->segment.info.graph.degree);
     return true;
 }
 
@@ -153,6 +205,8 @@ AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params, cons
     AnnEffort effort = {.mask = mask ? *mask : live};
 
     if (part->kind == ANN_PART_IVFPQ && plan_probes(part, params, k, mask != NULL, &effort))
+        return effort;
+    if (part->kind == ANN_PART_GRAPH && plan_walk(part, params, k, mask != NULL, &effort))
         return effort;
     /* One more than there are shows the caller that none is left. */
     effort.window = round_count(exact_window(part, k), k, effort.mask.n_ranked + 1);

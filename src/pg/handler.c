@@ -54,8 +54,16 @@ Datum ann_flat_handler(PG_FUNCTION_ARGS)
     return make_routine(ann_flat_options);
 }
 
+PG_FUNCTION_INFO_V1(ann_cagra_handler);
+Datum ann_cagra_handler(PG_FUNCTION_ARGS)
+{
+    return make_routine(ann_cagra_options);
+}
+
 AnnPartKind ann_method_kind(Relation index)
 {
+    if (index->rd_indam->amoptions == ann_cagra_options)
+        return ANN_PART_GRAPH;
     return index->rd_indam->amoptions == ann_ivfpq_options ? ANN_PART_IVFPQ : ANN_PART_FLAT;
 }
 

@@ -8,17 +8,17 @@
 
 void ann_insert_vector(Relation index, const ItemPointerData *tid, const AnnVector *vector)
 {
-    uint32 dims = vector ? (uint16)vector->dims : 0;
+    AnnColumn column = ann_column(index);
+    uint32 width = vector ? ann_column_width(&column, vector) : 0;
+    uint32 dims = vector ? ann_column_dims(&column, width) : 0;
     AnnEntry *entry = palloc(sizeof(AnnEntry) + dims * sizeof(float));
     AnnMeta meta;
 
     *entry = (AnnEntry){ann_tid_pack(tid), ANN_ROW_BLANK};
     if (vector) {
-        AnnColumn column = ann_column(index);
-
         entry->row_class = ann_column_read(&column, vector, (float *)(entry + 1));
-        if (TupleDescAttr(RelationGetDescr(index), 0)->atttypmod != (int32)dims)
-            ann_meta_require_dims(index, dims);
+        if (ann_column_declared_width(index) != width)
+            ann_meta_require_width(index, width);
     }
     ann_entries_append(index, entry, ann_entry_bytes(entry, dims), 1, &meta);
     pfree(entry);

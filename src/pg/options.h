@@ -18,15 +18,23 @@ typedef struct AnnOptions {
     int rotation;
     int kmeans_n_iters;
     double kmeans_trainset_fraction;
+    int graph_degree;
+    int intermediate_graph_degree;
+    int quantization;
 
     double target_recall;
     int n_probes;
     double refine_ratio;
+    int itopk_size;
+    int search_width;
 } AnnOptions;
 
 void ann_options_define(void);
 bytea *ann_ivfpq_options(Datum reloptions, bool validate);
+bytea *ann_cagra_options(Datum reloptions, bool validate);
 bytea *ann_flat_options(Datum reloptions, bool validate);
+/* Raises an error for options that the index's column rules out. */
+void ann_options_check(Relation index);
 AnnBuildOptions ann_build_options(Relation index);
 
 #endif

@@ -5,6 +5,7 @@
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
 
+#include "pg/handler.h"
 #include "pg/options.h"
 #include "pg/settings.h"
 
@@ -19,6 +20,10 @@ static int n_probes;
 static double refine_ratio;
 static int lut_dtype;
 static int distance_dtype;
+static int itopk_size;
+static int search_width;
+static bool persistent;
+static int persistent_lifetime_ms;
 
 static const struct config_generic *target_recall_setting;
 
@@ -81,10 +86,27 @@ static void define_search_settings(void)
     target_recall_setting = find_option("ann.target_recall", false, false, ERROR);
 }
 
+static void define_graph_settings(void)
+{
+    DefineCustomIntVariable("ann.itopk_size", "Rows that a gpu_cagra search keeps as it walks.",
+                            "0 follows ann.target_recall.", &itopk_size, 0, 0, ANN_MAX_BEAM,
+                            PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+    DefineCustomIntVariable("ann.search_width", "Rows whose edges each step of that walk follows.",
+                            "0 follows ann.itopk_size.", &search_width, 0, 0, ANN_MAX_SEARCH_WIDTH,
+                            PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+    DefineCustomBoolVariable("ann.persistent", "Sends gpu_cagra queries to the persistent kernel.",
+                             "Otherwise they are batched and launched.", &persistent, true,
+                             PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+    DefineCustomIntVariable(
+        "ann.persistent_lifetime", "How long the persistent kernel waits for another query.", NULL,
+        &persistent_lifetime_ms, 2000, 1, INT_MAX, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
+}
+
 void ann_settings_define(void)
 {
     define_engine_settings();
     define_search_settings();
+    define_graph_settings();
     DefineCustomBoolVariable("ann.background_maintenance",
                              "Seals, merges and shrinks indexes in a background worker.", NULL,
                              &ann_background_maintenance, true, PGC_SIGHUP, 0, NULL, NULL, NULL);
@@ -96,6 +118,11 @@ AnnEngineSettings ann_engine_settings(void)
     return (AnnEngineSettings){device, gpu_memory_limit_mb, host_memory_limit_mb};
 }
 
+uint32 ann_persistent_lifetime_ms(Relation index)
+{
+    return persistent && ann_method_kind(index) == ANN_PART_GRAPH ? persistent_lifetime_ms : 0;
+}
+
 AnnSearchParams ann_search_params(Relation index)
 {
     const AnnOptions *options = (const AnnOptions *)index->rd_options;
@@ -103,7 +130,9 @@ AnnSearchParams ann_search_params(Relation index)
                               .n_probes = n_probes,
                               .refine_ratio = (float)refine_ratio,
                               .lut_dtype = lut_dtype,
-                              .distance_dtype = distance_dtype};
+                              .distance_dtype = distance_dtype,
+                              .itopk_size = itopk_size,
+                              .search_width = search_width};
 
     /* A session that names a recall means it, whatever effort the index was given. */
     if (!options || target_recall_setting->source >= PGC_S_CLIENT)
@@ -112,6 +141,10 @@ AnnSearchParams ann_search_params(Relation index)
         params.target_recall = (float)options->target_recall;
     if (params.n_probes == 0)
         params.n_probes = options->n_probes;
+    if (params.itopk_size == 0)
+        params.itopk_size = options->itopk_size;
+    if (params.search_width == 0)
+        params.search_width = options->search_width;
     if (params.refine_ratio == 0)
         params.refine_ratio = (float)options->refine_ratio;
     return params;

@@ -68,7 +68,7 @@ typedef struct AnnSearchResult {
     uint8_t exact;    /* no row left out is nearer than the last candidate's lower bound */
     uint8_t complete; /* no ranked or wild row is left out */
     uint8_t on_gpu;
-    uint8_t unused;
+    uint8_t by_errands; /* on a GPU, that is by the persistent kernel */
 } AnnSearchResult;
 
 typedef enum AnnStream {
@@ -195,10 +195,10 @@ typedef struct AnnGreeting {
     AnnError error;
 } AnnGreeting;
 
-static_assert(sizeof(AnnSearchRequest) == 56, "message layout");
+static_assert(sizeof(AnnSearchRequest) == 64, "message layout");
 static_assert(sizeof(AnnSearchResult) == 20, "message layout");
 static_assert(sizeof(AnnPartSummary) == 32, "message layout");
-static_assert(sizeof(AnnRequest) == 72, "message layout");
+static_assert(sizeof(AnnRequest) == 80, "message layout");
 static_assert(sizeof(AnnReply) == 264, "message layout");
 static_assert(sizeof(AnnGreeting) == 276, "message layout");
 

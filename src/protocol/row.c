@@ -24,6 +24,9 @@ static double row_norm(const float *row, uint32_t dims)
 
 AnnRowClass ann_row_prepare(AnnMetric metric, float *row, uint32_t dims)
 {
+    if (ann_metric_is_bitwise(metric))
+        return ANN_ROW_RANKED;
+
     double norm = row_norm(row, dims);
 
     if (!(norm <= ANN_MAX_RANKED_NORM))

@@ -36,21 +36,21 @@ static uint32_t with_phase(uint32_t state, uint32_t phase)
     return (state & ~(uint32_t)PHASE_MASK) | phase;
 }
 
-static uint32_t count_waiting(AnnSlots *slots)
+static uint32_t count_waiting(AnnLaneState *lane)
 {
     uint32_t count = 0;
 
     for (int word = 0; word < N_WORDS; word++)
-        count += (uint32_t)__builtin_popcountll(atomic_load(&slots->waiting[word]));
+        count += (uint32_t)__builtin_popcountll(atomic_load(&lane->waiting[word]));
     return count;
 }
 
 /* A server counts itself asleep before its last look for work, so one of us sees the other. */
-static void call_server(AnnSlots *slots)
+static void call_server(AnnLaneState *lane)
 {
-    if (atomic_load(&slots->n_polling) == 0 && atomic_load(&slots->n_sleeping) > 0) {
-        atomic_fetch_add(&slots->doorbell, 1);
-        futex_wake_one(&slots->doorbell);
+    if (atomic_load(&lane->n_polling) == 0 && atomic_load(&lane->n_sleeping) > 0) {
+        atomic_fetch_add(&lane->doorbell, 1);
+        futex_wake_one(&lane->doorbell);
     }
 }
 
@@ -68,13 +68,20 @@ AnnSlot *ann_slot_claim(AnnSlots *slots, uint32_t owner)
     return NULL;
 }
 
-void ann_slot_submit(AnnSlots *slots, AnnSlot *slot, uint32_t owner)
+static void join_lane(AnnSlots *slots, const AnnSlot *slot, AnnLane which)
 {
+    AnnLaneState *lane = &slots->lanes[which];
     size_t number = (size_t)(slot - slots->slots);
 
+    atomic_fetch_or(&lane->waiting[number / 64], UINT64_C(1) << number % 64);
+    call_server(lane);
+}
+
+void ann_slot_submit(AnnSlots *slots, AnnSlot *slot, uint32_t owner)
+{
+    slot->was_refused = false;
     atomic_store_explicit(&slot->state, owner << OWNER_SHIFT | SUBMITTED, memory_order_release);
-    atomic_fetch_or(&slots->waiting[number / 64], UINT64_C(1) << number % 64);
-    call_server(slots);
+    join_lane(slots, slot, slot->lifetime_ms > 0 ? ANN_LANE_ERRANDS : ANN_LANE_BATCHES);
 }
 
 bool ann_slot_is_done(const AnnSlot *slot)
@@ -111,61 +118,76 @@ static bool start_running(AnnSlot *slot)
     return false;
 }
 
-uint32_t ann_slots_take(AnnSlots *slots, uint32_t n_servers, AnnSlot **taken)
+uint32_t ann_slots_take(AnnSlots *slots, AnnLane which, uint32_t n_servers, AnnSlot **taken)
 {
     /* Going round from where this thread stopped keeps any slot from starving. */
     static _Thread_local uint32_t cursor;
-    uint32_t share = ANN_DIV_CEIL(count_waiting(slots), n_servers);
+    AnnLaneState *lane = &slots->lanes[which];
+    uint32_t share = ANN_DIV_CEIL(count_waiting(lane), n_servers);
     uint32_t n_taken = 0;
 
     for (uint32_t i = 0; i < ANN_N_SLOTS && n_taken < share; i++) {
         uint32_t number = cursor++ % ANN_N_SLOTS;
-        _Atomic uint64_t *word = &slots->waiting[number / 64];
+        _Atomic uint64_t *word = &lane->waiting[number / 64];
         uint64_t bit = UINT64_C(1) << number % 64;
 
         if ((atomic_load_explicit(word, memory_order_relaxed) & bit) &&
             (atomic_fetch_and(word, ~bit) & bit) && start_running(&slots->slots[number]))
             taken[n_taken++] = &slots->slots[number];
     }
-    if (n_taken > 0 && count_waiting(slots) > 0)
-        call_server(slots);
+    if (n_taken > 0 && count_waiting(lane) > 0)
+        call_server(lane);
     return n_taken;
 }
 
-static bool poll_for_work(AnnSlots *slots, int64_t poll_ns)
+static bool poll_for_work(AnnLaneState *lane, int64_t poll_ns)
 {
     uint32_t nobody = 0;
     int64_t deadline_ns = ann_clock_ns() + poll_ns;
     bool found;
 
-    if (!atomic_compare_exchange_strong(&slots->n_polling, &nobody, 1))
+    if (!atomic_compare_exchange_strong(&lane->n_polling, &nobody, 1))
         return false;
-    while (!(found = count_waiting(slots) > 0) && ann_clock_ns() < deadline_ns)
+    while (!(found = count_waiting(lane) > 0) && ann_clock_ns() < deadline_ns)
         sched_yield();
-    atomic_store(&slots->n_polling, 0);
+    atomic_store(&lane->n_polling, 0);
     return found;
 }
 
-void ann_slots_await(AnnSlots *slots, int64_t poll_ns)
+void ann_slots_await(AnnSlots *slots, AnnLane which, int64_t poll_ns)
 {
-    if (poll_ns > 0 && poll_for_work(slots, poll_ns))
+    AnnLaneState *lane = &slots->lanes[which];
+
+    if (poll_ns > 0 && poll_for_work(lane, poll_ns))
         return;
 
-    uint32_t rings = atomic_load(&slots->doorbell);
+    uint32_t rings = atomic_load(&lane->doorbell);
 
-    atomic_fetch_add(&slots->n_sleeping, 1);
-    if (count_waiting(slots) == 0)
-        futex_wait(&slots->doorbell, rings, NULL);
-    atomic_fetch_sub(&slots->n_sleeping, 1);
+    atomic_fetch_add(&lane->n_sleeping, 1);
+    if (count_waiting(lane) == 0)
+        futex_wait(&lane->doorbell, rings, NULL);
+    atomic_fetch_sub(&lane->n_sleeping, 1);
 }
 
-void ann_slot_finish(AnnSlot *slot)
+/* Returns the state before. */
+static uint32_t stop_running(AnnSlot *slot, uint32_t phase)
 {
     uint32_t state = atomic_load(&slot->state);
 
     while (!atomic_compare_exchange_weak(&slot->state, &state,
-                                         state == ABANDONED ? FREE : with_phase(state, DONE))) {
+                                         state == ABANDONED ? FREE : with_phase(state, phase))) {
     }
-    if (state & SLEEPER)
+    return state;
+}
+
+void ann_slot_finish(AnnSlot *slot)
+{
+    if (stop_running(slot, DONE) & SLEEPER)
         futex_wake_one(&slot->state);
+}
+
+void ann_slot_pass_on(AnnSlots *slots, AnnSlot *slot)
+{
+    if (stop_running(slot, SUBMITTED) != ABANDONED)
+        join_lane(slots, slot, ANN_LANE_BATCHES);
 }

@@ -8,25 +8,45 @@
 #include <stdint.h>
 
 #define ANN_MAX_DIMS 16000
+#define ANN_MAX_BITS 64000
 #define ANN_MAX_LISTS 65536
+#define ANN_MIN_DEGREE 4
+#define ANN_MAX_DEGREE 128
+#define ANN_MAX_NEIGHBOURS 256
+#define ANN_MAX_BEAM 2048
+#define ANN_MAX_SEARCH_WIDTH 64
 
 #define ANN_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define ANN_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define ANN_DIV_CEIL(a, b) (((a) + (b)-1) / (b))
 #define ANN_ROUND_UP(a, b) (ANN_DIV_CEIL(a, b) * (b))
 
-/* The SQL operator's distance: |a - b|, -(a . b), or 1 - cos(a, b). */
+/*
+ * The SQL operator's distance: |a - b|, -(a . b), 1 - cos(a, b), the sum of |a[i] - b[i]|, or one
+ * between bit strings. A row of bits is zero padded, and each of its "floats" holds 32 of them.
+ */
 typedef enum AnnMetric {
     ANN_METRIC_L2 = 1,
     ANN_METRIC_INNER_PRODUCT = 2,
     ANN_METRIC_COSINE = 3,
+    ANN_METRIC_L1 = 4,
+    ANN_METRIC_HAMMING = 5,
+    ANN_METRIC_JACCARD = 6,
 } AnnMetric;
+
+#define ANN_LAST_METRIC ANN_METRIC_JACCARD
+
+static inline bool ann_metric_is_bitwise(AnnMetric metric)
+{
+    return metric == ANN_METRIC_HAMMING || metric == ANN_METRIC_JACCARD;
+}
 
 /* An index consists of parts: logs, which grow, and segments, which do not. */
 typedef enum AnnPartKind {
     ANN_PART_LOG = 1,
     ANN_PART_FLAT = 2,
     ANN_PART_IVFPQ = 3,
+    ANN_PART_GRAPH = 4,
 } AnnPartKind;
 
 /* A heap tuple's address, with ItemPointerData's layout. */
@@ -71,6 +91,13 @@ typedef enum AnnDtype {
     ANN_DTYPE_FP8 = 3,
 } AnnDtype;
 
+typedef enum AnnQuantization {
+    ANN_QUANTIZATION_AUTO = 0,
+    ANN_QUANTIZATION_FP16 = 1,
+    ANN_QUANTIZATION_INT8 = 2,
+    ANN_QUANTIZATION_BINARY = 3,
+} AnnQuantization;
+
 /* Index options. Zero means automatic; a value that the data cannot support is lowered. */
 typedef struct AnnBuildOptions {
     uint32_t n_lists;
@@ -80,6 +107,9 @@ typedef struct AnnBuildOptions {
     uint32_t rotation;      /* AnnRotation */
     uint32_t kmeans_n_iters;
     float kmeans_trainset_fraction;
+    uint32_t graph_degree;
+    uint32_t intermediate_graph_degree;
+    uint32_t quantization; /* AnnQuantization */
 } AnnBuildOptions;
 
 /* What one round of a scan asks for. Zero means automatic, except in the first two fields. */
@@ -90,6 +120,8 @@ typedef struct AnnSearchParams {
     float refine_ratio;
     uint32_t lut_dtype;      /* AnnDtype */
     uint32_t distance_dtype; /* AnnDtype */
+    uint32_t itopk_size;
+    uint32_t search_width;
 } AnnSearchParams;
 
 typedef enum AnnCandidateKind {
@@ -107,8 +139,8 @@ typedef struct AnnCandidate {
 
 static_assert(sizeof(AnnTid) == 6, "stored layout");
 static_assert(sizeof(AnnEntry) == 8, "stored layout");
-static_assert(sizeof(AnnBuildOptions) == 28, "message layout");
-static_assert(sizeof(AnnSearchParams) == 24, "message layout");
+static_assert(sizeof(AnnBuildOptions) == 40, "message layout");
+static_assert(sizeof(AnnSearchParams) == 32, "message layout");
 static_assert(sizeof(AnnCandidate) == 16, "message layout");
 
 static inline size_t ann_entry_bytes(const AnnEntry *entry, uint32_t dims)

@@ -11,7 +11,7 @@ from harness.sandbox import Sandbox
 
 pytest.register_assert_rewrite("items")
 
-ACCESS_METHODS = ["gpu_ivfpq", "gpu_flat"]
+ACCESS_METHODS = ["gpu_ivfpq", "gpu_cagra", "gpu_flat"]
 
 # The timeout turns a hang into a failure. No test needs a crash of the machine to be survivable.
 SETTINGS = {"fsync": "off", "shared_buffers": "512MB", "statement_timeout": "180s"}

@@ -12,6 +12,7 @@ from harness.vectors import OPERATORS, copy_rows, literal
 
 EXACT_METHODS = ["gpu_flat"]
 METRICS = list(OPERATORS)
+ALL_OPERATORS = OPERATORS | {"l1": "<+>", "hamming": "<~>", "jaccard": "<%%>"}
 TYPES = ["vector", "halfvec"]
 INDEX = "items_index"
 
@@ -36,6 +37,9 @@ def sort_key(distance):
 
 
 def as_parameter(vector):
+    """An array of booleans is a bit string."""
+    if vector is not None and vector.dtype == bool:
+        return (vector.view(np.uint8) + ord("0")).tobytes().decode()
     return None if vector is None else literal(vector)
 
 
@@ -44,7 +48,7 @@ class Items:
 
     def __init__(self, db, method, metric="l2", type_name="vector"):
         self.db, self.method, self.metric, self.type_name = db, method, metric, type_name
-        self.distance = f"v {OPERATORS[metric]} %s::{type_name}"
+        self.distance = f"v {ALL_OPERATORS[metric]} %s::{type_name.replace('bit', 'varbit')}"
         self.row_count = 0
         # Without its engine a scan warns and reads the table, which would pass every check.
         self.warnings = []
@@ -61,7 +65,12 @@ class Items:
         return self.insert(rows)
 
     def insert(self, rows):
-        copy_rows(self.db, rows, type_name=self.type_name, first_id=self.row_count)
+        if self.type_name == "bit":
+            with self.db.cursor().copy("COPY items (id, v) FROM STDIN") as copy:
+                for row_id, row in enumerate(rows, self.row_count):
+                    copy.write_row((row_id, as_parameter(row)))
+        else:
+            copy_rows(self.db, rows, type_name=self.type_name, first_id=self.row_count)
         self.row_count += len(rows)
         return self
 

@@ -24,7 +24,10 @@ SMALLEST_OPTIONS = {
     "kmeans_trainset_fraction": 1e-6,
     "rotation": "random",
 }
-OPTION_SETS = {"gpu_ivfpq": [{}, SMALLEST_OPTIONS, LARGEST_OPTIONS]}
+OPTION_SETS = {
+    "gpu_ivfpq": [{}, SMALLEST_OPTIONS, LARGEST_OPTIONS],
+    "gpu_cagra": [{}, {"graph_degree": 4}, {"graph_degree": 128, "quantization": "binary"}],
+}
 
 
 def with_random_lengths(vectors, spread):

@@ -47,14 +47,14 @@ static uint32_t rank_list(const float *scores, uint32_t n_lists, uint32_t list)
 static void rank_query_lists(const AnnPqBuild *build, const AnnTrial *trial, size_t query,
                              float *scores, const float *norms2)
 {
-    AnnNeighbour *neighbours = ann_trial_neighbours(trial, query);
+    AnnNeighbour *neighbours = ann_truth_neighbours(&trial->truth, query);
     uint32_t n_lists = build->shape->n_lists;
     Table ranks;
 
     clear_table(&ranks);
     for (size_t list = 0; list < n_lists; list++)
         scores[list] = (norms2 ? norms2[list] : 0) - 2 * scores[list];
-    for (size_t i = 0; i < trial->n_neighbours; i++) {
+    for (size_t i = 0; i < trial->truth.n_neighbours; i++) {
         uint32_t list = build->lists[neighbours[i].row];
         size_t slot = find_slot(&ranks, list);
 
@@ -72,15 +72,15 @@ static AnnStatus rank_lists(const AnnPqBuild *build, const AnnTrial *trial)
     ANN_SCOPED AnnScope scope = {.queue = queue};
     uint32_t dims = build->dims;
     size_t n_lists = build->shape->n_lists;
-    size_t score_bytes = sizeof(float) * trial->n_queries * n_lists;
+    size_t score_bytes = sizeof(float) * trial->truth.n_queries * n_lists;
     AnnRows centroids = ann_rows(ann_ivfpq_centroids(build), dims, NULL);
-    const float *queries =
-        ann_scope_upload(&scope, trial->queries, sizeof(float) * trial->n_queries * dims);
+    const float *queries = ann_scope_upload(&scope, trial->truth.queries,
+                                            sizeof(float) * trial->truth.n_queries * dims);
     float *scores = ann_scope_device(&scope, score_bytes);
     float *norms2 = NULL;
 
     queue->device->products(queue, ann_rows(scores, n_lists, NULL), ann_rows(queries, dims, NULL),
-                            trial->n_queries, centroids, n_lists, dims);
+                            trial->truth.n_queries, centroids, n_lists, dims);
     if (ann_frame_score(build->frame) == ANN_SCORE_L2) {
         norms2 = ann_scope_device(&scope, sizeof(float) * n_lists);
         queue->device->norms(queue, norms2, centroids, n_lists, dims);
@@ -91,7 +91,7 @@ static AnnStatus rank_lists(const AnnPqBuild *build, const AnnTrial *trial)
         return queue->error.status;
 
 #pragma omp parallel for schedule(dynamic, 8)
-    for (size_t q = 0; q < trial->n_queries; q++)
+    for (size_t q = 0; q < trial->truth.n_queries; q++)
         rank_query_lists(build, trial, q, scores + q * n_lists, norms2);
     return ANN_OK;
 }
@@ -99,7 +99,7 @@ static AnnStatus rank_lists(const AnnPqBuild *build, const AnnTrial *trial)
 static AnnStatus choose_max_probes(const AnnPqBuild *build, AnnTrial *trial)
 {
     ANN_SCOPED AnnScope scope = {.queue = build->queue};
-    size_t total = (size_t)trial->n_queries * trial->n_neighbours;
+    size_t total = (size_t)trial->truth.n_queries * trial->truth.n_neighbours;
     size_t allowed = (size_t)((double)total * UNPROBED_SHARE);
     uint32_t n_probes = build->shape->n_lists;
     uint32_t *counts = ann_scope_host(&scope, sizeof(uint32_t) * n_probes);
@@ -108,7 +108,7 @@ static AnnStatus choose_max_probes(const AnnPqBuild *build, AnnTrial *trial)
         return build->queue->error.status;
     memset(counts, 0, sizeof(uint32_t) * n_probes);
     for (size_t i = 0; i < total; i++)
-        counts[trial->neighbours[i].probe_rank]++;
+        counts[trial->truth.neighbours[i].probe_rank]++;
     while (n_probes > 1 && counts[n_probes - 1] <= allowed)
         allowed -= counts[--n_probes];
     trial->max_probes = n_probes;
@@ -128,12 +128,12 @@ static int compare_neighbours(const void *left, const void *right)
 static void rank_estimates(const AnnTrial *trial, size_t query, const AnnHit *hits,
                            const uint32_t *positions, uint32_t own_position)
 {
-    AnnNeighbour *neighbours = ann_trial_neighbours(trial, query);
+    AnnNeighbour *neighbours = ann_truth_neighbours(&trial->truth, query);
     uint32_t rank = 0;
     Table numbers;
 
     clear_table(&numbers);
-    for (uint32_t i = 0; i < trial->n_neighbours; i++) {
+    for (uint32_t i = 0; i < trial->truth.n_neighbours; i++) {
         uint32_t position = positions[neighbours[i].row];
         size_t slot = find_slot(&numbers, position);
 
@@ -149,7 +149,31 @@ static void rank_estimates(const AnnTrial *trial, size_t query, const AnnHit *hi
         rank += hits->row != own_position;
     }
     /* Among rows that tie, whichever the search finds first are right answers. */
-    qsort(neighbours, trial->n_neighbours, sizeof(AnnNeighbour), compare_neighbours);
+    qsort(neighbours, trial->truth.n_neighbours, sizeof(AnnNeighbour), compare_neighbours);
+}
+
+typedef struct PqSearch {
+    AnnIvfPq index;
+    AnnProbe probe;
+} PqSearch;
+
+static void search_piece(AnnQueue *queue, const void *context, const AnnBatch *piece, size_t first)
+{
+    const PqSearch *search = context;
+
+    (void)first;
+    queue->device->pq_search(queue, &search->index, &search->probe, piece);
+}
+
+AnnBatch ann_trial_search(AnnScope *scope, const AnnPqBuild *build, const AnnTrial *trial,
+                          AnnProbe probe, uint32_t k)
+{
+    AnnSample sample = ann_trial_sample(build);
+    AnnBatch batch = ann_sample_batch(scope, &sample, &trial->truth, k);
+    PqSearch search = {ann_segment_ivfpq(build->segment), probe};
+
+    ann_sample_search(&sample, search_piece, &search, &batch);
+    return batch;
 }
 
 /* With fewer probes than max_probes a row's rank can only improve, so these ranks are safe. */
@@ -160,15 +184,15 @@ AnnStatus ann_trial_rank_neighbours(const AnnPqBuild *build, const uint32_t *pos
         return build->queue->error.status;
 
     ANN_SCOPED AnnScope scope = {.queue = build->queue};
-    AnnBatch batch = ann_trial_batch(build, trial, &scope, trial->max_window + 1);
     AnnProbe probe = {.n_probes = trial->max_probes,
                       .lut_dtype = build->segment->info.calibration.lut_dtype};
+    AnnBatch batch = ann_trial_search(&scope, build, trial, probe, trial->max_window + 1);
 
-    if (ann_trial_search(build, NULL, &probe, &batch))
+    if (build->queue->error.status)
         return build->queue->error.status;
 
 #pragma omp parallel for schedule(dynamic, 8)
-    for (size_t q = 0; q < trial->n_queries; q++)
+    for (size_t q = 0; q < trial->truth.n_queries; q++)
         rank_estimates(trial, q, batch.hits + q * batch.k, positions,
                        positions[build->held_out[q]]);
     return ANN_OK;

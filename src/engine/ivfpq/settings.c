@@ -1,16 +1,9 @@
 /* Tallies a trial's recall on a grid of probes and windows, and picks the cheapest cells. */
-#include <math.h>
 #include <string.h>
 
 #include "engine/ivfpq/trial.h"
 
 #define RUNGS 48
-/* Standard errors between the recall measured and the recall promised. */
-#define MARGIN 2.5
-/* Real queries are never quite like the rows, so only this share of the misses allowed is used. */
-#define MISS_BUDGET 0.9
-/* Misses assumed on top of those seen, since a sample with none has no standard error. */
-#define UNSEEN_MISSES 3
 
 typedef struct Grid {
     uint32_t probes[RUNGS];
@@ -20,18 +13,6 @@ typedef struct Grid {
     double squares[RUNGS][RUNGS];
     size_t n_queries;
 } Grid;
-
-/* Whole numbers from first to last, as evenly spaced in ratio as they can be. */
-static void fill_ladder(uint32_t *ladder, uint32_t first, uint32_t last)
-{
-    ladder[0] = first;
-    for (size_t i = 1; i < RUNGS; i++) {
-        double step = pow((double)last / ladder[i - 1], 1.0 / (double)(RUNGS - i));
-
-        ladder[i] =
-            ANN_MIN(ANN_MAX((uint32_t)lround(ladder[i - 1] * step), ladder[i - 1] + 1), last);
-    }
-}
 
 /* The first rung that includes this rank, or RUNGS. */
 static size_t find_rung(const uint32_t *ladder, uint32_t rank)
@@ -66,16 +47,6 @@ static void add_query(Grid *grid, const AnnNeighbour *neighbours, uint32_t k)
     grid->n_queries++;
 }
 
-static double safe_recall(const Grid *grid, size_t w, size_t p, uint32_t k)
-{
-    double n = (double)grid->n_queries;
-    double mean = grid->sums[w][p] / n;
-    double variance = fmax(grid->squares[w][p] / n - mean * mean, 0);
-    double misses = k - mean + MARGIN * sqrt(variance / n) + UNSEEN_MISSES / n;
-
-    return 1 - misses / k / MISS_BUDGET;
-}
-
 /*
  * In table lookups. Reading a candidate from the heap takes 2 microseconds, or 15 for a wide one,
  * in which a core or its share of a GPU does some 20,000 lookups each.
@@ -88,7 +59,7 @@ static double cost(const AnnPqBuild *build, AnnSetting setting)
     /* Each list then has tables of its own to fill. */
     if (build->shape->codebook_kind == ANN_CODEBOOK_CLUSTER)
         list_cost += build->rot_dim << build->shape->pq_bits;
-    return setting.n_probes * list_cost + setting.window * candidate_cost;
+    return setting.breadth * list_cost + setting.window * candidate_cost;
 }
 
 void ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, uint32_t k,
@@ -96,23 +67,25 @@ void ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, u
 {
     Grid grid = {0};
 
-    fill_ladder(grid.probes, 1, trial->max_probes);
-    fill_ladder(grid.windows, k, trial->max_window);
-    for (size_t q = 0; q < trial->n_queries; q++) {
-        const AnnNeighbour *neighbours = ann_trial_neighbours(trial, q);
+    ann_fill_ladder(grid.probes, RUNGS, 1, trial->max_probes);
+    ann_fill_ladder(grid.windows, RUNGS, k, trial->max_window);
+    for (size_t q = 0; q < trial->truth.n_queries; q++) {
+        const AnnNeighbour *neighbours = ann_truth_neighbours(&trial->truth, q);
 
         /* A query among many duplicates cannot miss, and would flatter the others. */
-        if (neighbours[0].score != neighbours[trial->n_neighbours - 1].score)
+        if (neighbours[0].score != neighbours[trial->truth.n_neighbours - 1].score)
             add_query(&grid, neighbours, k);
     }
 
     memset(settings, 0, sizeof(AnnSetting) * ANN_CALIBRATED_RECALLS);
     for (size_t cell = 0; grid.n_queries > 0 && cell < (size_t)RUNGS * RUNGS; cell++) {
-        AnnSetting setting = {grid.probes[cell % RUNGS], grid.windows[cell / RUNGS]};
-        double recall = safe_recall(&grid, cell / RUNGS, cell % RUNGS, k);
+        size_t w = cell / RUNGS;
+        size_t p = cell % RUNGS;
+        AnnSetting setting = {grid.probes[p], grid.windows[w]};
+        double recall = ann_safe_recall(grid.sums[w][p], grid.squares[w][p], grid.n_queries, k);
 
         for (size_t r = 0; r < ANN_CALIBRATED_RECALLS && ann_calibrated_recalls[r] <= recall; r++)
-            if (settings[r].n_probes == 0 || cost(build, setting) < cost(build, settings[r]))
+            if (settings[r].breadth == 0 || cost(build, setting) < cost(build, settings[r]))
                 settings[r] = setting;
     }
 }

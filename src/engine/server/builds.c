@@ -6,8 +6,6 @@
 #include "engine/server/residency.h"
 #include "protocol/clock.h"
 
-/* Rows are held once, and growing or training needs as much again. */
-#define BUILD_FOOTPRINT 2
 /* A build leaves half of the device to searches and other builds. */
 #define BUILD_SHARE 2
 #define MAX_SEGMENT_ENTRIES ((size_t)1 << 27)
@@ -181,7 +179,8 @@ static AnnStatus grow(AnnBuild *build, size_t capacity_rows, AnnError *error)
 {
     AnnPool *pool = ann_pool_primary();
     size_t row_bytes = build->input.dims * sizeof(float);
-    size_t extra_bytes = BUILD_FOOTPRINT * capacity_rows * row_bytes - build->charged_bytes;
+    size_t extra_bytes =
+        capacity_rows * ann_segment_build_row_bytes(&build->input) - build->charged_bytes;
 
     if (ann_residency_charge(pool, extra_bytes, error) != ANN_OK)
         return ANN_NO_MEMORY;
@@ -206,8 +205,8 @@ static AnnStatus grow(AnnBuild *build, size_t capacity_rows, AnnError *error)
 /* A good estimate saves both the copies of doubling and the room that it leaves unused. */
 static bool try_to_grow(AnnBuild *build, size_t n_rows)
 {
-    size_t row_bytes = build->input.dims * sizeof(float);
-    size_t most_rows = ann_pool_primary()->limit_bytes / BUILD_SHARE / BUILD_FOOTPRINT / row_bytes;
+    size_t row_bytes = ann_segment_build_row_bytes(&build->input);
+    size_t most_rows = ann_pool_primary()->limit_bytes / BUILD_SHARE / row_bytes;
     AnnError ignored[2] = {0};
 
     if (n_rows > most_rows)

@@ -6,12 +6,6 @@
 #include "engine/mask.h"
 #include "protocol/clock.h"
 
-typedef struct Plan {
-    AnnEffort efforts[ANN_MAX_PARTS];
-    AnnSearchResult result; /* n_candidates is the most that a query can get */
-    uint64_t n_live;
-} Plan;
-
 static bool has_rows(const AnnResidentPart *part)
 {
     return part->part && ann_part_live_rows(part->part) > 0;
@@ -32,8 +26,8 @@ static uint32_t count_eligible(const AnnPart *part, const AnnEffort *effort)
     return effort->mask.n_ranked + ann_part_live_wild_rows(part);
 }
 
-static void make_plan(AnnScope *scope, const AnnResident *resident, const AnnSearchBatch *batch,
-                      Plan *plan)
+void ann_search_plan(AnnScope *scope, const AnnResident *resident, const AnnSearchBatch *batch,
+                     AnnSearchPlan *plan)
 {
     uint64_t shared_window = 0;
     uint64_t loose_window = 0;
@@ -42,6 +36,7 @@ static void make_plan(AnnScope *scope, const AnnResident *resident, const AnnSea
     plan->result = (AnnSearchResult){.exact = true, .on_gpu = resident->pool->device->is_gpu};
     plan->n_live = 0;
     for (uint32_t i = 0; i < resident->n_parts; i++) {
+        plan->n_wanted[i] = 0;
         if (!has_rows(&resident->parts[i]))
             continue;
 
@@ -51,7 +46,8 @@ static void make_plan(AnnScope *scope, const AnnResident *resident, const AnnSea
         plan->efforts[i] = plan_part(scope, part, batch);
         plan->result.exact &= effort->exact;
         plan->result.n_probes += effort->probe.n_probes;
-        plan->n_live += count_eligible(part, effort);
+        plan->n_wanted[i] = count_eligible(part, effort);
+        plan->n_live += plan->n_wanted[i];
         n_wild += ann_part_live_wild_rows(part);
         /* Bounds from codes lie well below the truth, and would crowd out other parts' rows. */
         if (effort->probe.exact)
@@ -67,11 +63,13 @@ static void make_plan(AnnScope *scope, const AnnResident *resident, const AnnSea
     plan->result.window = (uint32_t)ANN_MIN(window, UINT32_MAX);
     plan->result.n_candidates =
         (uint32_t)ANN_MIN(ANN_MIN(window + spare + n_wild, plan->n_live), UINT32_MAX);
+    for (uint32_t i = 0; i < resident->n_parts; i++)
+        plan->n_wanted[i] = ANN_MIN(plan->n_wanted[i], plan->result.n_candidates);
 }
 
-/* Merges from the back, so that it works in place, and keeps the lowest. Returns how many. */
-static uint32_t merge(AnnCandidate *into, uint32_t n_into, const AnnCandidate *from,
-                      uint32_t n_from, uint32_t most)
+/* Merges from the back, so that it works in place. */
+uint32_t ann_search_merge(AnnCandidate *into, uint32_t n_into, const AnnCandidate *from,
+                          uint32_t n_from, uint32_t most)
 {
     size_t n_merged = (size_t)n_into + n_from;
 
@@ -85,7 +83,7 @@ static uint32_t merge(AnnCandidate *into, uint32_t n_into, const AnnCandidate *f
     return (uint32_t)ANN_MIN(n_merged, most);
 }
 
-static void search_parts(AnnQueue *queue, const AnnResident *resident, const Plan *plan,
+static void search_parts(AnnQueue *queue, const AnnResident *resident, const AnnSearchPlan *plan,
                          const AnnSearchBatch *batch)
 {
     uint32_t most = plan->result.n_candidates;
@@ -95,22 +93,27 @@ static void search_parts(AnnQueue *queue, const AnnResident *resident, const Pla
     if (!found || !n_found)
         ann_fail(&queue->error, ANN_NO_MEMORY, "out of host memory");
     for (uint32_t i = 0; found && n_found && i < resident->n_parts; i++) {
-        if (!has_rows(&resident->parts[i]))
-            continue;
-
         const AnnPart *part = resident->parts[i].part;
-        uint32_t n_wanted = ANN_MIN(most, count_eligible(part, &plan->efforts[i]));
+        uint32_t n_wanted = plan->n_wanted[i];
 
+        if (n_wanted == 0)
+            continue;
         if (ann_part_search(queue, part, &plan->efforts[i], batch->queries, batch->n_queries,
                             n_wanted, found, n_found) != ANN_OK)
             break;
         for (size_t q = 0; q < batch->n_queries; q++)
             batch->results[q]->n_candidates =
-                merge(batch->candidates[q], batch->results[q]->n_candidates, found + q * n_wanted,
-                      n_found[q], most);
+                ann_search_merge(batch->candidates[q], batch->results[q]->n_candidates,
+                                 found + q * n_wanted, n_found[q], most);
     }
     free(found);
     free(n_found);
+}
+
+void ann_search_conclude(AnnSearchResult *result, uint64_t n_live, int64_t elapsed_ns)
+{
+    result->complete = result->n_candidates == n_live;
+    result->engine_ns = (uint32_t)ANN_MIN(elapsed_ns, UINT32_MAX);
 }
 
 static void search_locked(AnnQueue *queue, const AnnResident *resident, const AnnSearchBatch *batch)
@@ -118,9 +121,9 @@ static void search_locked(AnnQueue *queue, const AnnResident *resident, const An
     const AnnSearchRequest *request = &batch->request;
     int64_t start_ns = ann_clock_ns();
     ANN_SCOPED AnnScope scope = {.queue = queue};
-    Plan plan;
+    AnnSearchPlan plan;
 
-    make_plan(&scope, resident, batch, &plan);
+    ann_search_plan(&scope, resident, batch, &plan);
 
     bool fits =
         plan.result.n_candidates <= request->capacity && resident->pool->device == queue->device;
@@ -139,23 +142,25 @@ static void search_locked(AnnQueue *queue, const AnnResident *resident, const An
 
     int64_t elapsed_ns = ann_clock_ns() - start_ns;
 
-    for (uint32_t q = 0; q < batch->n_queries; q++) {
-        batch->results[q]->complete = batch->results[q]->n_candidates == plan.n_live;
-        batch->results[q]->engine_ns = (uint32_t)ANN_MIN(elapsed_ns, UINT32_MAX);
-    }
+    for (uint32_t q = 0; q < batch->n_queries; q++)
+        ann_search_conclude(batch->results[q], plan.n_live, elapsed_ns);
+}
+
+AnnStatus ann_search_check(const AnnResident *resident, const AnnSearchRequest *request,
+                           AnnError *error)
+{
+    if (resident->version == 0 || resident->version < request->version)
+        return ann_fail(error, ANN_STALE, "the index is not loaded");
+    if (request->dims != resident->dims || request->params.k == 0)
+        return ann_fail(error, ANN_INVALID, "malformed search");
+    return ANN_OK;
 }
 
 AnnStatus ann_search(AnnQueue *queue, AnnResident *resident, const AnnSearchBatch *batch,
                      AnnError *error)
 {
-    const AnnSearchRequest *request = &batch->request;
-
     pthread_rwlock_rdlock(&resident->lock);
-    if (resident->version == 0 || resident->version < request->version)
-        ann_fail(error, ANN_STALE, "the index is not loaded");
-    else if (request->dims != resident->dims || request->params.k == 0)
-        ann_fail(error, ANN_INVALID, "malformed search");
-    else
+    if (ann_search_check(resident, &batch->request, error) == ANN_OK)
         search_locked(queue, resident, batch);
     pthread_rwlock_unlock(&resident->lock);
     if (ann_queue_collect(queue, error) == ANN_OK)

@@ -1,7 +1,9 @@
 #include "engine/server/servers.h"
 
 #include <string.h>
+#include <unistd.h>
 
+#include "engine/server/flights.h"
 #include "engine/server/region.h"
 #include "engine/server/search.h"
 #include "protocol/clock.h"
@@ -11,17 +13,22 @@
 
 /* One prepares a batch while the other's runs. More would only make the batches smaller. */
 #define GPU_SERVERS 2
+#define GPU_ERRAND_SERVERS 2
 #define GPU_POLL_NS (2 * ANN_NS_PER_MS)
 #define GPU_BACKEND_SPIN_NS (500 * ANN_NS_PER_US)
+/* A flight that has taken so long is waiting for a load, and polling would not speed that up. */
+#define SLOW_FLIGHT_PAUSE_US 20
 
 typedef struct Server {
     AnnQueue *queue;
+    AnnFlights *flights;           /* in the errands' lane */
     _Atomic int64_t busy_since_ns; /* 0 while idle */
 } Server;
 
 static AnnRegion region;
-static Server servers[MAX_SERVERS];
+static Server servers[ANN_N_LANES * MAX_SERVERS];
 static atomic_uint n_servers;
+static uint32_t n_sharing; /* threads that split a lane's waiting slots */
 
 static bool can_share_batch(const AnnSearchRequest *a, const AnnSearchRequest *b)
 {
@@ -42,9 +49,11 @@ static void answer(AnnQueue *queue, AnnSlot **slots, uint32_t n_slots)
     AnnError error;
 
     error.status = resident ? ANN_OK : ANN_STALE;
+    queue->stands_in = true;
     batch.request.capacity = ANN_SLOT_CANDIDATES;
     for (uint32_t i = 0; i < n_slots; i++) {
         queries[i] = slots[i]->query;
+        queue->stands_in &= slots[i]->was_refused != 0;
         results[i] = &slots[i]->result;
         candidates[i] = slots[i]->candidates;
         batch.request.version = ANN_MAX(batch.request.version, slots[i]->request.version);
@@ -75,18 +84,17 @@ static uint32_t gather_batch(AnnSlot **slots, uint32_t n_slots)
     return n_batch;
 }
 
-static void *serve(void *argument)
+static void *serve_batches(void *argument)
 {
     Server *server = argument;
     bool is_gpu = server->queue->device->is_gpu;
     AnnSlot *taken[ANN_N_SLOTS];
 
     for (;;) {
-        /* A GPU is best fed all that waits; CPU threads split it. Neither waits for more. */
-        uint32_t n_taken = ann_slots_take(region.data, is_gpu ? 1 : n_servers, taken);
+        uint32_t n_taken = ann_slots_take(region.data, ANN_LANE_BATCHES, n_sharing, taken);
 
         if (n_taken == 0) {
-            ann_slots_await(region.data, is_gpu ? GPU_POLL_NS : 0);
+            ann_slots_await(region.data, ANN_LANE_BATCHES, is_gpu ? GPU_POLL_NS : 0);
             continue;
         }
         atomic_store_explicit(&server->busy_since_ns, ann_clock_ns(), memory_order_relaxed);
@@ -99,22 +107,63 @@ static void *serve(void *argument)
     return NULL;
 }
 
+/* While errands are out, it polls for their answers and for more queries alike. */
+static void *serve_errands(void *argument)
+{
+    Server *server = argument;
+    bool is_gpu = server->queue->device->is_gpu;
+    AnnSlot *taken[ANN_N_SLOTS];
+
+    for (;;) {
+        uint32_t n_taken = ann_slots_take(region.data, ANN_LANE_ERRANDS, n_sharing, taken);
+
+        for (uint32_t i = 0; i < n_taken; i++)
+            ann_flights_add(server->flights, taken[i]);
+
+        int64_t since_ns = ann_flights_advance(server->flights);
+
+        atomic_store_explicit(&server->busy_since_ns, since_ns, memory_order_relaxed);
+        if (since_ns == 0)
+            ann_slots_await(region.data, ANN_LANE_ERRANDS, is_gpu ? GPU_POLL_NS : 0);
+        else if (!is_gpu || ann_clock_ns() - since_ns > GPU_POLL_NS)
+            usleep(SLOW_FLIGHT_PAUSE_US);
+    }
+    return NULL;
+}
+
+static AnnStatus start_server(const AnnDevice *device, AnnLane lane, AnnError *error)
+{
+    Server *server = &servers[n_servers];
+    pthread_t thread;
+
+    if (!(server->queue = device->queue_open(device, error)))
+        return (AnnStatus)error->status;
+    if (lane == ANN_LANE_ERRANDS &&
+        !(server->flights = ann_flights_open(region.data, server->queue)))
+        return ann_fail(error, ANN_NO_MEMORY, "out of host memory");
+    if (pthread_create(&thread, NULL, server->flights ? serve_errands : serve_batches, server) != 0)
+        return ann_fail(error, ANN_NO_MEMORY, "could not start a thread");
+    n_servers++;
+    return ANN_OK;
+}
+
 AnnStatus ann_servers_start(AnnError *error)
 {
     const AnnDevice *device = ann_pool_primary()->device;
+    uint32_t n_cores = ANN_MIN(ann_core_count(), MAX_SERVERS);
+    uint32_t counts[ANN_N_LANES] = {[ANN_LANE_BATCHES] = device->is_gpu ? GPU_SERVERS : n_cores,
+                                    [ANN_LANE_ERRANDS] =
+                                        device->is_gpu ? GPU_ERRAND_SERVERS : n_cores};
 
     if (ann_region_create(&region, sizeof(AnnSlots), error) != ANN_OK)
         return (AnnStatus)error->status;
     ((AnnSlots *)region.data)->backend_spin_ns = device->is_gpu ? GPU_BACKEND_SPIN_NS : 0;
-    n_servers = device->is_gpu ? GPU_SERVERS : ANN_MIN(ann_core_count(), MAX_SERVERS);
-    for (uint32_t i = 0; i < n_servers; i++) {
-        pthread_t thread;
-
-        if (!(servers[i].queue = device->queue_open(device, error)))
-            return (AnnStatus)error->status;
-        if (pthread_create(&thread, NULL, serve, &servers[i]) != 0)
-            return ann_fail(error, ANN_NO_MEMORY, "could not start a thread");
-    }
+    /* A GPU is best fed all that waits; CPU threads split it. Neither waits for more. */
+    n_sharing = device->is_gpu ? 1 : n_cores;
+    for (AnnLane lane = 0; lane < ANN_N_LANES; lane++)
+        for (uint32_t i = 0; i < counts[lane]; i++)
+            if (start_server(device, lane, error) != ANN_OK)
+                return (AnnStatus)error->status;
     return ANN_OK;
 }
 

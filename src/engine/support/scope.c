@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "device/formulas.h"
+
 typedef struct AnnScopeBlock {
     struct AnnScopeBlock *next;
     void *device;
@@ -53,6 +55,15 @@ void *ann_scope_download(AnnScope *scope, const void *from, size_t bytes)
     void *to = ann_scope_host(scope, bytes);
 
     return scope->queue->device->download(scope->queue, to, from, bytes) ? NULL : to;
+}
+
+AnnFlat ann_scope_flat(AnnScope *scope, uint32_t dims, uint32_t n_rows, AnnEncoding encoding)
+{
+    AnnFlat flat = {.dims = dims, .n_rows = n_rows, .encoding = encoding};
+
+    flat.codes = ann_scope_device(scope, (size_t)n_rows * ann_flat_row_bytes(&flat));
+    flat.terms = ann_scope_device(scope, n_rows * sizeof(AnnFlatTerms));
+    return flat;
 }
 
 void ann_scope_close(AnnScope *scope)

@@ -21,6 +21,8 @@ void *ann_scope_device(AnnScope *scope, size_t bytes);
 /* Copies in the other kind of memory. */
 void *ann_scope_upload(AnnScope *scope, const void *host_from, size_t bytes);
 void *ann_scope_download(AnnScope *scope, const void *from, size_t bytes);
+/* Room for so many rows, not yet packed. */
+AnnFlat ann_scope_flat(AnnScope *scope, uint32_t dims, uint32_t n_rows, AnnEncoding encoding);
 void ann_scope_close(AnnScope *scope);
 
 /* realloc() that reports through the queue. On failure the old block stays valid. */

@@ -7,6 +7,7 @@
 
 #include "pg/build/table_scan.h"
 #include "pg/handler.h"
+#include "pg/options.h"
 #include "pg/store/parts.h"
 
 /* After so many engines have stopped in mid-build, the rows go to the log, to be trained later. */
@@ -29,6 +30,7 @@ static uint64 expect_rows(Relation table, const IndexInfo *info)
 static bool build(Relation table, Relation index, IndexInfo *info, bool uses_engine,
                   IndexBuildResult *result)
 {
+    ann_options_check(index);
     ann_meta_create(index, MAIN_FORKNUM);
 
     AnnFeeder *feeder = uses_engine ? ann_feeder_start(index, expect_rows(table, info)) : NULL;

@@ -19,6 +19,7 @@
 struct AnnFeeder {
     Relation index;
     AnnColumn column;
+    uint32 width; /* of the latest value */
     uint32 dims;
     AnnLink link; /* closed once the engine has stopped */
     MemoryContextCallback on_reset;
@@ -112,9 +113,12 @@ static void add(AnnFeeder *feeder, AnnEntry entry)
 
 void ann_feeder_add_value(AnnFeeder *feeder, const ItemPointerData *tid, const AnnVector *vector)
 {
-    if (vector && (uint32)vector->dims != feeder->dims) {
-        ann_meta_require_dims(feeder->index, vector->dims);
-        feeder->dims = vector->dims;
+    uint32 width = vector ? ann_column_width(&feeder->column, vector) : 0;
+
+    if (vector && (width != feeder->width || width == 0)) {
+        ann_meta_require_width(feeder->index, width);
+        feeder->width = width;
+        feeder->dims = ann_column_dims(&feeder->column, width);
     }
     /* A segment has a width, so NULLs that come before any vector wait in the log. */
     if (feeder->dims == 0) {

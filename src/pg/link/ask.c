@@ -7,6 +7,7 @@
 
 #include "pg/link/ask.h"
 #include "pg/link/upload.h"
+#include "pg/settings.h"
 #include "protocol/clock.h"
 
 /* A signal that comes just before the sleep, or the engine's death, is seen this late at most. */
@@ -20,6 +21,7 @@ typedef struct Inquiry {
     AnnSearchRequest request;
     const AnnQuestion *question;
     AnnAnswer *answers;
+    uint32 lifetime_ms;
 } Inquiry;
 
 static void keep_answer(AnnAnswer *answer, const AnnSearchResult *result,
@@ -54,6 +56,7 @@ static AnnStatus use_slot(const AnnLink *link, AnnSlot *slot, Inquiry *inquiry)
 {
     slot->request = inquiry->request;
     slot->request.capacity = ANN_SLOT_CANDIDATES;
+    slot->lifetime_ms = inquiry->lifetime_ms;
     memcpy(slot->query, inquiry->question->queries, inquiry->request.dims * sizeof(float));
     ann_slot_submit(link->slots, slot, link->id);
     if (!await_slot(link, slot))
@@ -139,7 +142,8 @@ bool ann_ask(Relation index, const AnnMetaHeader *header, const AnnQuestion *que
     Inquiry inquiry = {{ann_meta_key(index, header), header->version, header->dims, FIRST_CAPACITY,
                         question->params},
                        question,
-                       answers};
+                       answers,
+                       ann_persistent_lifetime_ms(index)};
     int n_restarts = 0;
     int n_uploads = 0;
     AnnLink *link;

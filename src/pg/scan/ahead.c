@@ -42,8 +42,8 @@ uint32 ann_ahead_most_queries(const AnnAhead *ahead)
     return ahead->dims == 0 ? 0 : (uint32)Min(BLOCK_BYTES / bytes, MAX_BLOCK_QUERIES);
 }
 
-static void prepare_queries(AnnAhead *ahead, Relation index, const AnnVector *const *vectors,
-                            uint32 n_vectors)
+static void prepare_queries(AnnAhead *ahead, Relation index, uint32 width,
+                            const AnnVector *const *vectors, uint32 n_vectors)
 {
     AnnColumn column = ann_column(index);
     float *queries = palloc(sizeof(float) * ahead->dims * n_vectors);
@@ -54,7 +54,7 @@ static void prepare_queries(AnnAhead *ahead, Relation index, const AnnVector *co
     ahead->numbers = palloc(sizeof(uint32) * n_vectors);
     for (uint32 i = 0; i < n_vectors; i++) {
         float *query = queries + (size_t)ahead->question.n_queries * ahead->dims;
-        bool is_ranked = vectors[i] && (uint32)vectors[i]->dims == ahead->dims &&
+        bool is_ranked = vectors[i] && ann_column_width(&column, vectors[i]) == width &&
                          ann_column_read(&column, vectors[i], query) == ANN_ROW_RANKED;
 
         ahead->numbers[i] = is_ranked ? ahead->question.n_queries++ : NO_ANSWER;
@@ -72,7 +72,7 @@ void ann_ahead_search(AnnAhead *ahead, Relation index, const AnnVector *const *v
     MemoryContext caller = MemoryContextSwitchTo(ahead->context);
     AnnMetaHeader header = ann_meta_read_header(index);
 
-    prepare_queries(ahead, index, vectors, n_vectors);
+    prepare_queries(ahead, index, header.width, vectors, n_vectors);
     ahead->answers = palloc(sizeof(AnnAnswer) * n_vectors);
     if (ahead->question.n_queries > 0 && ann_ask(index, &header, &ahead->question, ahead->answers))
         ahead->n_vectors = n_vectors;

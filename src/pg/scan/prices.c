@@ -27,9 +27,8 @@ void ann_prices_note_device(bool is_gpu)
 
 static double vector_ns(Relation index)
 {
-    int32 dims = TupleDescAttr(RelationGetDescr(index), 0)->atttypmod;
-    size_t element_bytes = ann_column(index).is_half ? sizeof(uint16) : sizeof(float);
-    size_t bytes = dims < 0 ? ASSUMED_BYTES : dims * element_bytes;
+    size_t bits = (size_t)ann_column_declared_width(index) * ann_column(index).element_bits;
+    size_t bytes = bits == 0 ? ASSUMED_BYTES : bits / BITS_PER_BYTE;
 
     /* An expression usually shortens a vector that is too wide to index as it is. */
     if (bytes > TOAST_TUPLE_THRESHOLD || index->rd_index->indkey.values[0] == 0)

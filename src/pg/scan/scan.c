@@ -64,7 +64,8 @@ static void read_query(AnnScan *scan)
     search->query = (const AnnVector *)PG_DETOAST_DATUM(key->sk_argument);
     search->header = ann_meta_read_header(scan->descriptor->indexRelation);
     /* With another width the operator raises its error, if and when a row gets that far. */
-    if (search->header.dims != (uint32)search->query->dims)
+    if (search->header.width == 0 ||
+        search->header.width != ann_column_width(&scan->column, search->query))
         return;
 
     float *prepared = palloc(search->header.dims * sizeof(float));

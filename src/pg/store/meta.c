@@ -61,7 +61,7 @@ static AnnMetaHeader decode_header(Relation index, Page page)
                  errhint("Install the version of ann that wrote it, or REINDEX it.")));
     if (header.n_parts > ANN_MAX_PARTS || header.n_extents > ANN_MAX_EXTENTS ||
         header.dims > ANN_MAX_DIMS || header.version == 0 || header.metric < ANN_METRIC_L2 ||
-        header.metric > ANN_METRIC_COSINE ||
+        header.metric > ANN_LAST_METRIC ||
         !ann_page_holds(page, &meta_owner, stored_bytes(&header)))
         ann_report_damage(index, "Its metapage is inconsistent.");
     return header;
@@ -94,13 +94,15 @@ static void decode(Relation index, Buffer buffer, AnnMeta *meta)
 
 void ann_meta_create(Relation index, ForkNumber fork)
 {
-    int32 declared_dims = TupleDescAttr(RelationGetDescr(index), 0)->atttypmod;
+    AnnColumn column = ann_column(index);
+    uint32 width = ann_column_declared_width(index);
     AnnMeta meta = {.header = {.magic = META_MAGIC,
                                .format_version = ANN_FORMAT_VERSION,
                                .uid = ann_random_id(),
                                .version = 1,
-                               .metric = ann_column(index).metric,
-                               .dims = Max(declared_dims, 0)}};
+                               .metric = column.metric,
+                               .width = width,
+                               .dims = width > 0 ? ann_column_dims(&column, width) : 0}};
     Buffer buffer =
         ExtendBufferedRelTo(BMR_REL(index), fork, NULL, 0, ANN_META_BLOCK + 1, RBM_NORMAL);
     Page page = BufferGetPage(buffer);
@@ -228,22 +230,26 @@ void ann_meta_remove_part(AnnMeta *meta, int part)
             (meta->header.n_parts - part) * sizeof(AnnMetaPart));
 }
 
-void ann_meta_require_dims(Relation index, uint32 dims)
+void ann_meta_require_width(Relation index, uint32 width)
 {
-    uint32 expected = ann_meta_read_header(index).dims;
+    AnnColumn column = ann_column(index);
+    uint32 dims = ann_column_dims(&column, width);
+    uint32 expected = ann_meta_read_header(index).width;
 
     if (expected == 0) {
         AnnMeta meta;
         Buffer buffer = ann_meta_lock(index, &meta);
 
-        if (meta.header.dims == 0)
+        if (meta.header.width == 0) {
+            meta.header.width = width;
             meta.header.dims = dims;
-        expected = meta.header.dims;
+        }
+        expected = meta.header.width;
         ann_meta_commit(index, buffer, &meta);
     }
-    if (dims != expected)
+    if (width != expected)
         ereport(ERROR, (errcode(ERRCODE_DATA_EXCEPTION),
-                        errmsg("expected %u dimensions, not %u", expected, dims),
+                        errmsg("expected %u dimensions, not %u", expected, width),
                         errdetail("All vectors in index \"%s\" must have the width of its first.",
                                   RelationGetRelationName(index))));
 }

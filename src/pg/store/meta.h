@@ -17,8 +17,9 @@ typedef struct AnnMetaHeader {
     uint32 format_version;
     uint64 uid;
     uint64 version; /* rises with each change that a search could notice */
-    uint32 metric;
-    uint32 dims; /* 0 until the first vector, if the column does not declare them */
+    uint16 metric;
+    uint16 width; /* 0 until the first vector, if the column does not declare it */
+    uint32 dims;  /* the floats in a row of that width */
     uint32 n_parts;
     uint32 n_extents;
 } AnnMetaHeader;
@@ -72,7 +73,7 @@ int ann_meta_add_part(Relation index, AnnMeta *meta, AnnPartKind kind, AnnPartSt
 void ann_meta_remove_part(AnnMeta *meta, int part);
 
 /* Raises an error unless vectors of this width belong here. The first one settles that. */
-void ann_meta_require_dims(Relation index, uint32 dims);
+void ann_meta_require_width(Relation index, uint32 width);
 AnnIndexKey ann_meta_key(Relation index, const AnnMetaHeader *header);
 uint64 ann_random_id(void);
 

@@ -66,7 +66,7 @@ static AnnFlat pack_on(Rig rig, const float *host_rows, uint32_t n_rows, uint32_
     const float *rows = to_device(rig, host_rows, n_rows, dims * sizeof(float));
     AnnFlat flat = {dims, n_rows,
                     device_array(rig, n_rows, ann_flat_stride(dims) * sizeof(uint16_t)),
-                    device_array(rig, n_rows, sizeof(AnnFlatTerms))};
+                    device_array(rig, n_rows, sizeof(AnnFlatTerms)), ANN_ENCODING_HALVES};
     uint32_t split = n_rows / 3;
 
     rig.device->flat_pack(rig.queue, &flat, 0, rows, split);
@@ -103,7 +103,7 @@ static void pack_case(const void *input)
     const float *rows = random_matrix(shape->data, n, shape->dims);
     AnnFlat flat = pack_on(tested, rows, n, shape->dims);
     AnnFlat plain = pack_on(reference, rows, n, shape->dims);
-    const uint16_t *halves = to_host(tested, flat.halves, n * stride, sizeof(uint16_t));
+    const uint16_t *halves = to_host(tested, flat.codes, n * stride, sizeof(uint16_t));
     const AnnFlatTerms *terms = to_host(tested, flat.terms, n, sizeof(AnnFlatTerms));
     const AnnFlatTerms *plain_terms = to_host(reference, plain.terms, n, sizeof(AnnFlatTerms));
 
@@ -149,7 +149,8 @@ static AnnBatch make_batch(Rig rig, const FlatInput *input, AnnScore score)
         shape->n_queries,
         shape->k,
         to_device(rig, input->dead, ANN_DIV_CEIL(shape->n_rows, 32), sizeof(uint32_t)),
-        host_array((size_t)shape->n_queries * shape->k, sizeof(AnnHit))};
+        host_array((size_t)shape->n_queries * shape->k, sizeof(AnnHit)),
+        false};
 }
 
 static AnnHit *search_on(Rig rig, const AnnFlat *flat, const FlatInput *input, AnnScore score)

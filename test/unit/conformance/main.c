@@ -14,6 +14,9 @@ static void test_device(const AnnDevice *device)
     test_kmeans();
     test_flat();
     test_pq();
+    test_codes();
+    test_edges();
+    test_walks();
 }
 
 static void skip(const char *what, const char *reason)

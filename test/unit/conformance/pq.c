@@ -322,7 +322,8 @@ static AnnHit *search_on(Rig rig, const PqRun *run)
                       input->n_queries,
                       input->k,
                       to_device(rig, run->dead, ANN_DIV_CEIL(index.n_rows, 32), sizeof(uint32_t)),
-                      hits};
+                      hits,
+                      false};
 
     for (size_t i = 0; i < LENGTH(precisions); i++, batch.hits += n_hits) {
         AnnProbe probe = precisions[i];

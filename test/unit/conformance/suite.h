@@ -98,5 +98,8 @@ void test_matrices(void);
 void test_kmeans(void);
 void test_flat(void);
 void test_pq(void);
+void test_codes(void);
+void test_edges(void);
+void test_walks(void);
 
 #endif

@@ -69,6 +69,17 @@ FORWARD(pq_encode, (AnnQueue *queue, const AnnIvfPq *index, uint32_t first_row,
 FORWARD_STATUS(pq_search, (AnnQueue *queue, const AnnIvfPq *index, const AnnProbe *probe,
                            const AnnBatch *batch),
                (queue, index, probe, batch))
+FORWARD(pair, (AnnQueue *queue, uint32_t *nearest, const AnnPairing *pairing),
+        (queue, nearest, pairing))
+FORWARD(invert, (AnnQueue *queue, uint32_t *counts, uint32_t *rows, const uint32_t *starts,
+                 const AnnLabels *labels),
+        (queue, counts, rows, starts, labels))
+FORWARD(prune, (AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
+                uint32_t k, uint32_t n_rows),
+        (queue, edges, degree, nearest, k, n_rows))
+FORWARD_STATUS(graph_search, (AnnQueue *queue, const AnnGraph *graph, const AnnWalk *walk,
+                              const AnnBatch *batch),
+               (queue, graph, walk, batch))
 /* clang-format on */
 
 static const AnnDevice *enter_allocation(AnnQueue *queue)
@@ -125,6 +136,10 @@ Faults *start_faults(AnnQueue *queue)
         .flat_search = flat_search,
         .pq_encode = pq_encode,
         .pq_search = pq_search,
+        .pair = pair,
+        .invert = invert,
+        .prune = prune,
+        .graph_search = graph_search,
     };
     faults = (Faults){.allocations_left = -1, .operations_left = -1};
     queue->device = &stand_in;

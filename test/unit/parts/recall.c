@@ -68,7 +68,7 @@ static void check_targets(AnnQueue *queue, const AnnPart *part, Table *table)
 
 static void check_settings(AnnQueue *queue, const AnnPart *part, Table *table)
 {
-    AnnSearchParams params = {10, 0.95F, 7, 1.2F, ANN_DTYPE_FP8, ANN_DTYPE_FP16};
+    AnnSearchParams params = {10, 0.95F, 7, 1.2F, ANN_DTYPE_FP8, ANN_DTYPE_FP16, 0, 0};
     AnnEffort effort = ann_part_plan(part, &params, NULL);
 
     CHECK(!effort.exact && effort.window == 12 && effort.probe.n_probes == 7 &&

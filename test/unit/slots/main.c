@@ -26,6 +26,7 @@ typedef struct Backend {
 
 static AnnSlots *slots;
 static int64_t poll_ns;
+static atomic_int n_serving[ANN_N_LANES];
 
 static void require(bool holds, const char *fault)
 {
@@ -35,32 +36,38 @@ static void require(bool holds, const char *fault)
     }
 }
 
-static void *serve(void *unused)
+static void *serve(void *count)
 {
+    AnnLane lane = (AnnLane)((atomic_int *)count - n_serving);
     AnnSlot *taken[ANN_N_SLOTS];
 
-    (void)unused;
     for (bool is_last = false; !is_last;) {
-        uint32_t n_taken = ann_slots_take(slots, N_SERVERS, taken);
+        uint32_t n_taken = ann_slots_take(slots, lane, N_SERVERS, taken);
 
         if (n_taken == 0)
-            ann_slots_await(slots, poll_ns);
+            ann_slots_await(slots, lane, poll_ns);
         for (uint32_t i = 0; i < n_taken; i++) {
             AnnSlot *slot = taken[i];
 
-            is_last |= slot->request.version == LAST_VERSION;
+            if (slot->request.version == LAST_VERSION) {
+                is_last = true;
+                n_serving[lane]--;
+            }
             slot->status = (uint32_t)slot->request.version;
             /* Lets the owner give up while the search is running. */
             if (slot->status % 4 == 0)
                 sched_yield();
             slot->candidates[0].lower = slot->query[0];
-            ann_slot_finish(slot);
+            if (lane == ANN_LANE_ERRANDS && slot->status % 3 == 1)
+                ann_slot_pass_on(slots, slot);
+            else
+                ann_slot_finish(slot);
         }
     }
     return NULL;
 }
 
-static AnnSlot *submit(uint32_t owner, uint64_t version)
+static AnnSlot *submit(uint32_t owner, uint64_t version, AnnLane lane)
 {
     AnnSlot *slot;
 
@@ -68,6 +75,7 @@ static AnnSlot *submit(uint32_t owner, uint64_t version)
         sched_yield();
     slot->request.version = version;
     slot->query[0] = (float)owner;
+    slot->lifetime_ms = lane == ANN_LANE_ERRANDS;
     ann_slot_submit(slots, slot, owner);
     return slot;
 }
@@ -96,7 +104,7 @@ static void *search(void *argument)
     Backend *backend = argument;
 
     for (uint64_t version = 1; version <= N_SEARCHES; version++) {
-        AnnSlot *slot = submit(backend->owner, version);
+        AnnSlot *slot = submit(backend->owner, version, rand_r(&backend->seed) % ANN_N_LANES);
         int fate = rand_r(&backend->seed) % 8;
 
         if (fate % 2 == 1)
@@ -113,23 +121,29 @@ static void *search(void *argument)
 
 static void stop_servers(const pthread_t *servers)
 {
-    for (int i = 0; i < N_SERVERS; i++) {
-        AnnSlot *slot = submit(1, LAST_VERSION);
+    for (AnnLane lane = 0; lane < ANN_N_LANES; lane++) {
+        while (n_serving[lane] > 0) {
+            AnnSlot *slot = submit(1, LAST_VERSION, lane);
 
-        await_answer(slot, 1, LAST_VERSION);
-        ann_slot_release(slot, 1);
+            await_answer(slot, 1, LAST_VERSION);
+            ann_slot_release(slot, 1);
+        }
     }
-    for (int i = 0; i < N_SERVERS; i++)
+    for (int i = 0; i < ANN_N_LANES * N_SERVERS; i++)
         pthread_join(servers[i], NULL);
 }
 
 static void run(void)
 {
-    pthread_t servers[N_SERVERS];
+    pthread_t servers[ANN_N_LANES * N_SERVERS];
     Backend backends[N_BACKENDS];
 
-    for (int i = 0; i < N_SERVERS; i++)
-        require(pthread_create(&servers[i], NULL, serve, NULL) == 0, "no thread");
+    for (int i = 0; i < ANN_N_LANES * N_SERVERS; i++) {
+        atomic_int *count = &n_serving[i % ANN_N_LANES];
+
+        ++*count;
+        require(pthread_create(&servers[i], NULL, serve, count) == 0, "no thread");
+    }
     for (uint32_t i = 0; i < N_BACKENDS; i++) {
         /* These owners all prefer one slot. */
         backends[i] = (Backend){.owner = 1 + i * ANN_N_SLOTS, .seed = i};

@@ -1,0 +1,114 @@
+/* Operations on tables of row numbers, which never look at a vector. */
+#include "cpu/cpu.h"
+
+#define PRUNE_ROWS 256
+/* A cache line of each row serves this many columns. */
+#define COLUMN_TILE 16
+
+/* Copying a tile of columns out first spares a pass over the whole table for each of them. */
+void ann_cpu_invert(AnnQueue *queue, uint32_t *counts, uint32_t *rows, const uint32_t *starts,
+                    const AnnLabels *labels)
+{
+    size_t n_rows = labels->n_rows;
+    uint32_t *columns = queue->device->alloc(queue, sizeof(uint32_t) * COLUMN_TILE * n_rows);
+
+    queue->device->zero(queue, counts, sizeof(uint32_t) * labels->n_labels);
+    for (size_t first = 0; columns && first < labels->width; first += COLUMN_TILE) {
+        size_t n_columns = ANN_MIN(COLUMN_TILE, labels->width - first);
+
+        for (size_t row = 0; row < n_rows; row++)
+            for (size_t c = 0; c < n_columns; c++)
+                columns[c * n_rows + row] = labels->data[row * labels->stride + first + c];
+        for (size_t c = 0; c < n_columns; c++) {
+            for (uint32_t row = 0; row < n_rows; row++) {
+                uint32_t label = columns[c * n_rows + row];
+
+                if (label == ANN_NO_ROW)
+                    continue;
+                if (starts && counts[label] < starts[label + 1] - starts[label])
+                    rows[starts[label] + counts[label]] = row;
+                counts[label]++;
+            }
+        }
+    }
+    queue->device->release(queue, columns);
+}
+
+typedef struct PruneJob {
+    uint32_t *edges;
+    const uint32_t *nearest;
+    size_t degree;
+    size_t k;
+    size_t n_rows;
+} PruneJob;
+
+static size_t count_edges(const uint32_t *edges, size_t k)
+{
+    while (k > 0 && edges[k - 1] == ANN_NO_ROW)
+        k--;
+    return k;
+}
+
+/* numbers is zero for every row on entry and on return. Edge 0 can have no detour anyway. */
+static void count_detours(const PruneJob *job, uint32_t *detours, const uint32_t *own, size_t count,
+                          uint8_t *numbers)
+{
+    for (size_t j = 0; j < count; j++) {
+        numbers[own[j]] = (uint8_t)j;
+        __builtin_prefetch(job->nearest + own[j] * job->k);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t *onward = job->nearest + own[i] * job->k;
+        size_t n_onward = count_edges(onward, job->k);
+
+        for (size_t r = 0; r < n_onward; r++) {
+            size_t j = numbers[onward[r]];
+
+            if (j > ANN_MAX(i, r))
+                detours[j]++;
+        }
+    }
+    for (size_t j = 0; j < count; j++)
+        numbers[own[j]] = 0;
+}
+
+static void prune_row(const PruneJob *job, size_t row, uint8_t *numbers)
+{
+    const uint32_t *own = job->nearest + row * job->k;
+    size_t count = count_edges(own, job->k);
+    uint32_t detours[ANN_MAX_NEIGHBOURS] = {0};
+    uint32_t places[ANN_MAX_NEIGHBOURS + 1] = {0};
+    uint32_t *edges = memset(job->edges + row * job->degree, 0xFF, job->degree * sizeof(uint32_t));
+
+    count_detours(job, detours, own, count, numbers);
+    for (size_t j = 0; j < count; j++)
+        places[detours[j] + 1]++;
+    for (size_t j = 1; j < count; j++)
+        places[j] += places[j - 1];
+    for (size_t j = 0; j < count; j++) {
+        uint32_t place = places[detours[j]]++;
+
+        if (place < job->degree)
+            edges[place] = own[j];
+    }
+}
+
+static void prune_rows(const void *context, size_t task, void *scratch)
+{
+    const PruneJob *job = context;
+
+    memset(scratch, 0, job->n_rows);
+    for (size_t row = task * PRUNE_ROWS; row < ANN_MIN((task + 1) * PRUNE_ROWS, job->n_rows); row++)
+        prune_row(job, row, scratch);
+}
+
+void ann_cpu_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
+                   uint32_t k, uint32_t n_rows)
+{
+    PruneJob job = {edges, nearest, degree, k, n_rows};
+
+    ann_cpu_run(queue, (AnnLoop){.run = prune_rows,
+                                 .job = &job,
+                                 .n_tasks = ANN_DIV_CEIL(job.n_rows, PRUNE_ROWS),
+                                 .scratch_bytes = n_rows});
+}

@@ -1,0 +1,214 @@
+/* Graph search, and errands, which a CPU runs as soon as they are posted. */
+#include <stdlib.h>
+
+#include "cpu/cpu.h"
+#include "cpu/ordered.h"
+
+#define TAKEN 1
+#define QUERIES_PER_TASK 8
+
+typedef struct WalkJob {
+    const AnnKernels *kernels;
+    const AnnGraph *graph;
+    const AnnWalk *walk;
+    const AnnBatch *batch;
+} WalkJob;
+
+typedef struct Walker {
+    const WalkJob *job;
+    AnnScoring scoring;
+    float *query;
+    uint32_t *seen;     /* a bit for each row */
+    AnnLowest beam;     /* numbered by twice the row, plus TAKEN */
+    size_t first_fresh; /* all of the beam before this place is taken */
+    size_t n_pending;
+    uint32_t pending[ANN_STEP_ROWS];
+} Walker;
+
+static uint32_t row_of(uint64_t place)
+{
+    return (uint32_t)place / 2;
+}
+
+static void score_pending(Walker *walker)
+{
+    const AnnGraph *graph = walker->job->graph;
+    float sums[ANN_STEP_ROWS];
+
+    walker->job->kernels->row_sums(sums, walker->query, &graph->flat,
+                                   walker->scoring.score == ANN_SCORE_L1, walker->pending,
+                                   walker->n_pending);
+    for (size_t i = 0; i < walker->n_pending; i++) {
+        uint32_t row = walker->pending[i];
+        AnnHit hit = ann_flat_hit(walker->scoring, sums[i], graph->flat.terms[row], row);
+        uint64_t place = ann_ordered(hit.key, 2 * row);
+
+        if (place < ann_lowest_limit(&walker->beam)) {
+            size_t position = ann_lowest_insert(&walker->beam, place);
+
+            walker->first_fresh = ANN_MIN(walker->first_fresh, position);
+            __builtin_prefetch(graph->edges + (size_t)row * graph->degree);
+        }
+    }
+    walker->n_pending = 0;
+}
+
+static void visit(Walker *walker, const uint32_t *rows, size_t n_rows)
+{
+    const AnnFlat *flat = &walker->job->graph->flat;
+
+    for (size_t i = 0; i < n_rows; i++) {
+        uint32_t row = rows[i];
+
+        if (row >= flat->n_rows || walker->seen[row / 32] >> row % 32 & 1)
+            continue;
+        walker->seen[row / 32] |= 1U << row % 32;
+        __builtin_prefetch(&flat->terms[row]);
+        __builtin_prefetch(ann_flat_row(flat, row));
+        walker->pending[walker->n_pending++] = row;
+        if (walker->n_pending == ANN_STEP_ROWS)
+            score_pending(walker);
+    }
+}
+
+static void visit_entries(Walker *walker, size_t list)
+{
+    const AnnGraph *graph = walker->job->graph;
+    const uint32_t *starts = graph->entry_starts;
+
+    visit(walker, graph->entries + starts[list], starts[list + 1] - starts[list]);
+}
+
+static void enter(Walker *walker)
+{
+    const AnnGraph *graph = walker->job->graph;
+    uint64_t opened[ANN_OPENED_ROOTS];
+
+    visit_entries(walker, 0);
+    score_pending(walker);
+
+    size_t n_opened = ANN_MIN(walker->beam.count, ANN_OPENED_ROOTS);
+
+    memcpy(opened, walker->beam.values, n_opened * sizeof(uint64_t));
+    for (size_t root = 0; root < graph->n_roots; root++)
+        for (size_t i = 0; i < n_opened; i++)
+            if (row_of(opened[i]) == graph->entries[root])
+                visit_entries(walker, root + 1);
+    score_pending(walker);
+}
+
+static bool step(Walker *walker)
+{
+    const AnnGraph *graph = walker->job->graph;
+    uint32_t taken[ANN_MAX_SEARCH_WIDTH];
+    size_t n_taken = 0;
+
+    while (walker->first_fresh < walker->beam.count && n_taken < walker->job->walk->width) {
+        uint64_t *place = &walker->beam.values[walker->first_fresh++];
+
+        if (!(*place & TAKEN))
+            taken[n_taken++] = row_of(*place);
+        *place |= TAKEN;
+    }
+    for (size_t i = 0; i < n_taken; i++)
+        visit(walker, graph->edges + (size_t)taken[i] * graph->degree, graph->degree);
+    score_pending(walker);
+    return n_taken > 0;
+}
+
+static void write_hits(const Walker *walker, AnnHit *hits)
+{
+    const AnnBatch *batch = walker->job->batch;
+    size_t count = 0;
+
+    for (size_t i = 0; i < walker->beam.count && count < batch->k; i++) {
+        uint32_t row = row_of(walker->beam.values[i]);
+
+        if (batch->dead && batch->dead[row / 32] >> row % 32 & 1)
+            continue;
+        hits[count] = ann_flat_hit(walker->scoring, 0, walker->job->graph->flat.terms[row], row);
+        hits[count++].key = ann_ordered_score(walker->beam.values[i]);
+    }
+    while (count < batch->k)
+        hits[count++] = (AnnHit){INFINITY, INFINITY, ANN_NO_ROW};
+}
+
+static size_t seen_bytes(const AnnGraph *graph)
+{
+    return ANN_DIV_CEIL((size_t)graph->flat.n_rows, 32) * sizeof(uint32_t);
+}
+
+static void walk_query(const WalkJob *job, size_t query, char *scratch)
+{
+    const AnnFlat *flat = &job->graph->flat;
+    const uint32_t *avoided = job->walk->avoided;
+    Walker walker = {.job = job, .beam.capacity = job->walk->beam};
+
+    walker.query = ann_cpu_take(&scratch, ann_flat_width(flat) * sizeof(float));
+    walker.beam.values = ann_cpu_take(&scratch, job->walk->beam * sizeof(uint64_t));
+    walker.seen = memset(scratch, 0, seen_bytes(job->graph));
+    walker.scoring = ann_cpu_prepare_query(walker.query, flat, job->batch, query);
+    if (avoided)
+        walker.seen[avoided[query] / 32] |= 1U << avoided[query] % 32;
+    enter(&walker);
+    for (uint32_t left = ann_walk_steps(job->walk); left > 0 && step(&walker); left--) {
+    }
+    write_hits(&walker, job->batch->hits + query * job->batch->k);
+}
+
+static void walk_queries(const void *context, size_t task, void *scratch)
+{
+    const WalkJob *job = context;
+    size_t end = ANN_MIN((task + 1) * QUERIES_PER_TASK, job->batch->n_queries);
+
+    for (size_t query = task * QUERIES_PER_TASK; query < end; query++)
+        walk_query(job, query, scratch);
+}
+
+AnnStatus ann_cpu_graph_search(AnnQueue *queue, const AnnGraph *graph, const AnnWalk *walk,
+                               const AnnBatch *batch)
+{
+    WalkJob job = {ann_cpu_kernels(queue), graph, walk, batch};
+    size_t scratch_bytes = ann_flat_width(&graph->flat) * sizeof(float) +
+                           walk->beam * sizeof(uint64_t) + seen_bytes(graph);
+
+    return ann_cpu_run(queue, (AnnLoop){.run = walk_queries,
+                                        .job = &job,
+                                        .n_tasks = ANN_DIV_CEIL(batch->n_queries, QUERIES_PER_TASK),
+                                        .scratch_bytes = scratch_bytes,
+                                        .serial = batch->n_queries < ANN_CPU_PARALLEL_QUERIES});
+}
+
+typedef struct Ticket {
+    uint32_t k;
+    AnnHit hits[];
+} Ticket;
+
+AnnProgress ann_cpu_post(AnnQueue *queue, const AnnErrand *errand, void **ticket)
+{
+    AnnQueue own = {.device = queue->device};
+    AnnBatch batch = errand->batch;
+    Ticket *done = malloc(sizeof(Ticket) + batch.k * sizeof(AnnHit));
+
+    if (!done)
+        return ANN_PROGRESS_REFUSED;
+    done->k = batch.k;
+    batch.hits = done->hits;
+    if (errand->graph.degree ? ann_cpu_graph_search(&own, &errand->graph, &errand->walk, &batch)
+                             : ann_cpu_flat_search(&own, &errand->graph.flat, &batch)) {
+        free(done);
+        return ANN_PROGRESS_REFUSED;
+    }
+    *ticket = done;
+    return ANN_PROGRESS_MADE;
+}
+
+AnnProgress ann_cpu_collect(AnnQueue *queue, void *ticket, AnnHit *hits)
+{
+    Ticket *done = ticket;
+
+    (void)queue;
+    memcpy(hits, done->hits, done->k * sizeof(AnnHit));
+    free(done);
+    return ANN_PROGRESS_MADE;
+}

@@ -1,0 +1,198 @@
+/*
+ * Measures what beam and window give what recall, by walking with ever wider beams. The queries are
+ * rows, and each walk avoids its own, since that row's edges would give the answer away.
+ */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/graph/build.h"
+
+/* Recall varies most at small k, which gets many shallow searches. Large k gets a few deep ones. */
+#define SHALLOW_KS 5
+#define SHALLOW_QUERIES 2048
+#define DEEP_QUERIES 256
+#define MIN_QUERIES 32
+#define MIN_BEAM 12
+#define MIN_ROWS_PER_NEIGHBOUR 8
+#define WINDOWS 32
+/* A large segment is worth more measurements. The sum of a batch's beams grows with its rows. */
+#define LARGE_ROWS 200000
+#define BEAMS_PER_ROW 2
+#define FINE_STEP 1.1
+#define COARSE_STEP 1.35
+
+/* Fills rows [first_k, end_k) of the settings. */
+typedef struct Trial {
+    const AnnGraphBuild *build;
+    AnnGraph graph;
+    AnnWalk walk;
+    AnnTruth truth;
+    size_t first_k;
+    size_t end_k;
+} Trial;
+
+static void search_piece(AnnQueue *queue, const void *context, const AnnBatch *piece, size_t first)
+{
+    const Trial *trial = context;
+    AnnWalk walk = trial->walk;
+
+    walk.avoided = trial->build->sample.held_out + first;
+    queue->device->graph_search(queue, &trial->graph, &walk, piece);
+}
+
+/* Sets each hit's key to its row's true score, or to infinity if that is no known neighbour. */
+static void judge_hits(AnnHit *hits, size_t n_hits, const AnnNeighbour *neighbours, size_t count)
+{
+    uint16_t table[4096]; /* one more than a neighbour's number */
+    size_t mask = count < 64 ? 255 : 4095;
+
+    memset(table, 0, (mask + 1) * sizeof(table[0]));
+    for (size_t i = 0; i < count; i++) {
+        size_t slot = neighbours[i].row * 0x9E3779B1U >> 20 & mask;
+
+        while (table[slot])
+            slot = (slot + 1) & mask;
+        table[slot] = (uint16_t)(i + 1);
+    }
+    for (AnnHit *hit = hits; hit < hits + n_hits; hit++) {
+        size_t slot = hit->row * 0x9E3779B1U >> 20 & mask;
+
+        while (table[slot] && neighbours[table[slot] - 1].row != hit->row)
+            slot = (slot + 1) & mask;
+        hit->key = table[slot] ? neighbours[table[slot] - 1].score : INFINITY;
+    }
+}
+
+/* In rows scored. A candidate costs a look at its tuple, and an estimated one its vector too. */
+static double cost(const Trial *trial, AnnSetting setting)
+{
+    double candidate_cost = ann_encoding_is_coarse(trial->graph.flat.encoding) ? 100 : 10;
+
+    return 0.5 * trial->graph.degree * setting.breadth + candidate_cost * setting.window;
+}
+
+typedef struct Tally {
+    uint32_t windows[WINDOWS];
+    /* Over queries, of the neighbours found within each window. */
+    double sums[WINDOWS];
+    double squares[WINDOWS];
+    size_t n_queries;
+} Tally;
+
+static void add_query(Tally *tally, const AnnHit *hits, float kth_score, uint32_t k)
+{
+    uint32_t found = 0;
+
+    for (size_t w = 0, i = 0; w < WINDOWS; w++) {
+        for (; i < tally->windows[w] && found < k; i++)
+            found += hits[i].key <= kth_score;
+        tally->sums[w] += found;
+        tally->squares[w] += (double)found * found;
+    }
+    tally->n_queries++;
+}
+
+/* Whether so many queries could show a recall that is still missing, with a few misses to spare. */
+static bool can_prove_more(const AnnSetting *settings, size_t n_queries, uint32_t k)
+{
+    double n = (double)n_queries;
+    double best = ann_safe_recall(n * k, n * k * k, n_queries, k);
+
+    for (size_t r = 0; r < ANN_CALIBRATED_RECALLS; r++)
+        if (settings[r].breadth == 0)
+            return 1 - ann_calibrated_recalls[r] >= 2 * (1 - best);
+    return false;
+}
+
+/* Returns whether a wider beam could still do better. */
+static bool choose_settings(const Trial *trial, const AnnBatch *batch, uint32_t k,
+                            AnnSetting *settings)
+{
+    const AnnTruth *truth = &trial->truth;
+    Tally tally = {0};
+    double missed = 0;
+
+    if (batch->k < k)
+        return true;
+    ann_fill_ladder(tally.windows, WINDOWS, k, batch->k);
+    for (size_t q = 0; q < batch->n_queries; q++) {
+        const AnnNeighbour *neighbours = ann_truth_neighbours(truth, q);
+
+        /* Where ties go on beyond the neighbours known, right answers cannot be told from wrong. */
+        if (neighbours[k - 1].score != neighbours[truth->n_neighbours - 1].score)
+            add_query(&tally, batch->hits + q * batch->k, neighbours[k - 1].score, k);
+    }
+    for (size_t w = 0; w < WINDOWS && tally.n_queries > 0; w++) {
+        AnnSetting setting = {trial->walk.beam, tally.windows[w]};
+        double recall = ann_safe_recall(tally.sums[w], tally.squares[w], tally.n_queries, k);
+
+        for (size_t r = 0; r < ANN_CALIBRATED_RECALLS && ann_calibrated_recalls[r] <= recall; r++)
+            if (settings[r].breadth == 0 || cost(trial, setting) < cost(trial, settings[r]))
+                settings[r] = setting;
+        missed = (double)k * (double)tally.n_queries - tally.sums[w];
+    }
+    return missed > 0 && can_prove_more(settings, tally.n_queries, k);
+}
+
+static bool try_beam(Trial *trial, uint32_t beam)
+{
+    const AnnSample *sample = &trial->build->sample;
+    ANN_SCOPED AnnScope scope = {.queue = sample->queue};
+    AnnCalibration *calibration = &trial->build->segment->info.calibration;
+    AnnTruth truth = trial->truth;
+    size_t affordable = (size_t)sample->n_rows * BEAMS_PER_ROW / beam;
+    bool can_improve = false;
+
+    truth.n_queries = (uint32_t)ANN_MIN(truth.n_queries, ANN_MAX(affordable, MIN_QUERIES));
+    trial->walk = ann_graph_walk(beam, 0, trial->graph.degree);
+
+    AnnBatch batch = ann_sample_batch(&scope, sample, &truth, beam);
+
+    batch.estimates = ann_encoding_is_coarse(trial->graph.flat.encoding);
+    if (ann_sample_search(sample, search_piece, trial, &batch))
+        return false;
+    for (size_t q = 0; q < batch.n_queries; q++)
+        judge_hits(batch.hits + q * beam, beam, ann_truth_neighbours(&truth, q),
+                   truth.n_neighbours);
+    for (size_t i = trial->first_k; i < trial->end_k; i++)
+        can_improve |=
+            choose_settings(trial, &batch, ann_calibrated_ks[i], calibration->settings[i]);
+    return can_improve;
+}
+
+static void run_trial(const AnnGraphBuild *build, AnnTruth truth, size_t first_k, size_t end_k,
+                      double step)
+{
+    ANN_SCOPED AnnScope scope = {.queue = build->queue};
+    Trial trial = {build, ann_segment_graph(build->segment), {0}, truth, first_k, end_k};
+    uint32_t max_beam = ann_graph_max_beam(build->sample.n_rows);
+    uint32_t beam = ANN_MAX(ann_calibrated_ks[first_k], MIN_BEAM);
+
+    if (ann_truth_find(&scope, &build->sample, &build->precise, ann_calibrated_ks[end_k - 1],
+                       &trial.truth))
+        return;
+    while (try_beam(&trial, beam) && beam < max_beam)
+        beam = (uint32_t)fmin(ceil(beam * step), max_beam);
+}
+
+AnnStatus ann_graph_calibrate(const AnnGraphBuild *build)
+{
+    ANN_SCOPED AnnScope scope = {.queue = build->queue};
+    AnnCalibration *calibration = &build->segment->info.calibration;
+    uint32_t n_rows = build->sample.n_rows;
+    bool is_large = n_rows >= LARGE_ROWS;
+    uint32_t n_shallow = ANN_MIN(n_rows / 4, SHALLOW_QUERIES / (is_large ? 1 : 2));
+    uint32_t n_deep = DEEP_QUERIES / (is_large ? 1 : 4);
+    const float *queries = ann_sample_queries(&scope, &build->sample, n_shallow);
+
+    calibration->n_ks = ANN_CALIBRATED_KS;
+    while (ann_calibrated_ks[calibration->n_ks - 1] * MIN_ROWS_PER_NEIGHBOUR > n_rows)
+        calibration->n_ks--;
+    run_trial(build, (AnnTruth){.queries = queries, .n_queries = n_shallow}, 0, SHALLOW_KS,
+              is_large ? FINE_STEP : COARSE_STEP);
+    run_trial(build, (AnnTruth){.queries = queries, .n_queries = n_deep}, SHALLOW_KS,
+              calibration->n_ks, COARSE_STEP);
+    ann_calibration_fill_gaps(calibration);
+    return build->queue->error.status;
+}
