@@ -118,8 +118,11 @@ $(BENCH_CLIENT): $(wildcard test/bench/client/*.[ch]) $(TOOLS)
 
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) \
 	$(MAMBA_EXE) $(CONDA_EXE))
+# Some versions of conda take the file's "nodefaults" for a channel, so only its packages are used.
+ENV_PACKAGES = $(patsubst postgresql=%,postgresql=$*, \
+	$(shell sed -n '/^dependencies:/,$$ s/^  - //p' environment.yml))
 # conda-forge has no psycopg for libpq 16, so that one comes from PyPI.
-PSYCOPG_FOR_16 = s/- psycopg$$/- pip\n  - pip:\n      - psycopg[binary]/
+USES_PIP = $(filter 16,$*)
 
 $(CURDIR)/build/env%/.complete: environment.yml
 	$(if $(CONDA),,$(error Install micromamba, mamba or conda, and a private PostgreSQL is set up \
@@ -128,9 +131,10 @@ $(CURDIR)/build/env%/.complete: environment.yml
 	@echo "Installing PostgreSQL $* and pgvector into build/env$* (once; about 1.5 GB)"
 	@rm -rf $(@D)
 	@mkdir -p build
-	@sed 's/postgresql=[0-9]*/postgresql=$*/; $(PSYCOPG_FOR_$*)' $< > $(@D).yml
-	@CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $(CONDA) env create -p $(@D) -f $(@D).yml \
+	@$(CONDA) create -y -p $(@D) --override-channels -c conda-forge pip \
+		$(filter-out $(if $(USES_PIP),psycopg),$(ENV_PACKAGES)) \
 		> $(@D).log 2>&1 || { tail -n 40 $(@D).log; exit 1; }
+	@$(if $(USES_PIP),$(@D)/bin/python -m pip install -q 'psycopg[binary]')
 	@touch $@
 
 build/venv/.complete:
