@@ -5,8 +5,6 @@
 #include "engine/support/scope.h"
 
 #define SECTION_ALIGNMENT 256
-#define CHECKSUM_LANES 8
-#define CHECKSUM_CHUNK_BYTES ((size_t)4 << 20)
 
 const uint32_t ann_calibrated_ks[ANN_CALIBRATED_KS] = {1, 2, 5, 10, 20, 50, 100, 200, 500, 1000};
 const float ann_calibrated_recalls[ANN_CALIBRATED_RECALLS] = {0.5F,  0.7F,  0.8F,   0.9F,  0.95F,
@@ -84,45 +82,8 @@ static AnnLayout lay_out(const AnnSegmentHeader *header, const AnnSegmentInfo *i
         layout.terms = add_section(&layout, sizeof(AnnFlatTerms) * header->n_ranked);
         layout.rows = add_section(&layout, (size_t)flat.n_rows * ann_flat_row_bytes(&flat));
     }
-    layout.checksum = add_section(&layout, sizeof(uint64_t));
+    layout.size = ANN_ROUND_UP(layout.size, SECTION_ALIGNMENT);
     return layout;
-}
-
-/* One-to-one in each argument, so damage within one word always changes the checksum. */
-static uint64_t mix(uint64_t state, uint64_t word)
-{
-    uint64_t product = (state ^ word) * 0x9E3779B97F4A7C15;
-
-    return product << 29 | product >> 35;
-}
-
-static uint64_t mix_words(uint64_t sum, const uint64_t *words, size_t count)
-{
-    uint64_t lanes[CHECKSUM_LANES] = {1, 2, 3, 4, 5, 6, 7, 8};
-
-    for (size_t i = 0; i < count; i += CHECKSUM_LANES)
-        for (size_t lane = 0; lane < CHECKSUM_LANES; lane++)
-            lanes[lane] = mix(lanes[lane], words[i + lane]);
-    for (size_t lane = 0; lane < CHECKSUM_LANES; lane++)
-        sum = mix(sum, lanes[lane]);
-    return sum;
-}
-
-static uint64_t checksum(AnnQueue *queue, const AnnSegment *segment)
-{
-    ANN_SCOPED AnnScope scope = {.queue = queue};
-    size_t size = segment->layout.checksum;
-    uint64_t *words = ann_scope_host(&scope, ANN_MIN(size, CHECKSUM_CHUNK_BYTES));
-    uint64_t sum = 0;
-
-    for (size_t done = 0; done < size; done += CHECKSUM_CHUNK_BYTES) {
-        size_t bytes = ANN_MIN(size - done, CHECKSUM_CHUNK_BYTES);
-
-        if (queue->device->download(queue, words, ann_segment_section(segment, done), bytes))
-            break;
-        sum = mix_words(sum, words, bytes / sizeof(uint64_t));
-    }
-    return sum;
 }
 
 AnnStatus ann_segment_allocate(AnnQueue *queue, AnnSegment *segment)
@@ -141,11 +102,6 @@ AnnStatus ann_segment_seal(AnnQueue *queue, const AnnSegment *segment)
     device->upload(queue, segment->data, &segment->header, sizeof(segment->header));
     device->upload(queue, ann_segment_section(segment, segment->layout.info), &segment->info,
                    sizeof(segment->info));
-
-    uint64_t sum = checksum(queue, segment);
-
-    device->upload(queue, ann_segment_section(segment, segment->layout.checksum), &sum,
-                   sizeof(sum));
     return device->finish(queue);
 }
 
@@ -256,16 +212,10 @@ static AnnStatus read_lists(AnnQueue *queue, AnnSegment *segment)
 AnnStatus ann_segment_read(AnnQueue *queue, AnnSegmentBytes bytes, AnnMetric metric, uint32_t dims,
                            AnnSegment *segment)
 {
-    uint64_t stored = 0;
-
     *segment = (AnnSegment){.data = bytes.data};
-    if (read_header(queue, bytes, metric, dims, &segment->header) || read_info(queue, segment) ||
-        (segment->header.kind != ANN_PART_FLAT && read_lists(queue, segment)))
-        return queue->error.status;
-    queue->device->download(queue, &stored, ann_segment_section(segment, segment->layout.checksum),
-                            sizeof(stored));
-    if (checksum(queue, segment) != stored)
-        return damaged(queue, "the wrong checksum");
+    if (!read_header(queue, bytes, metric, dims, &segment->header) && !read_info(queue, segment) &&
+        segment->header.kind != ANN_PART_FLAT)
+        read_lists(queue, segment);
     return queue->error.status;
 }
 

@@ -78,7 +78,6 @@ typedef struct AnnLayout {
     size_t edges;
     size_t terms;
     size_t rows;
-    size_t checksum; /* 64 bits, of all that comes before */
     size_t size;
 } AnnLayout;
 
@@ -96,9 +95,12 @@ void ann_calibration_fill_gaps(AnnCalibration *calibration);
 
 /* Allocates zeroed data for the header and shape. */
 AnnStatus ann_segment_allocate(AnnQueue *queue, AnnSegment *segment);
-/* Stores the header, info and checksum, once the other sections are filled. */
+/* Stores the header and info, once the other sections are filled. */
 AnnStatus ann_segment_seal(AnnQueue *queue, const AnnSegment *segment);
-/* ANN_CORRUPT unless these are the intact bytes of a segment with this metric and width. */
+/*
+ * ANN_CORRUPT unless this is a segment with this metric and width that is safe to search. Wrong
+ * values are for the checksums of its pages to find.
+ */
 AnnStatus ann_segment_read(AnnQueue *queue, AnnSegmentBytes bytes, AnnMetric metric, uint32_t dims,
                            AnnSegment *segment);
 

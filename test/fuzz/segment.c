@@ -9,7 +9,7 @@
 #include "input.h"
 
 #define DIMS 12
-#define N_ROWS 4200
+#define N_ROWS 2100
 #define N_WILD 3
 #define N_ENTRIES (N_ROWS + N_WILD + 2)
 #define N_LOG_ENTRIES 40
@@ -30,6 +30,11 @@ static Original originals[] = {
     {.kind = ANN_PART_IVFPQ,
      .metric = ANN_METRIC_INNER_PRODUCT,
      .options = {.n_lists = 8, .pq_bits = 5, .codebook_kind = ANN_CODEBOOK_CLUSTER}},
+    {.kind = ANN_PART_GRAPH, .metric = ANN_METRIC_L2, .options = {.graph_degree = 16}},
+    {.kind = ANN_PART_GRAPH, .metric = ANN_METRIC_L1, .options = {.graph_degree = 16}},
+    {.kind = ANN_PART_GRAPH,
+     .metric = ANN_METRIC_COSINE,
+     .options = {.graph_degree = 16, .quantization = ANN_QUANTIZATION_BINARY}},
 };
 
 #define N_ORIGINALS (sizeof(originals) / sizeof(originals[0]))

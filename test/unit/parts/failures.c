@@ -21,19 +21,32 @@ static void check_refused(AnnQueue *queue, const Table *table, const char *store
     EXPECT(queue, ANN_CORRUPT);
 }
 
+static void check_flips(AnnQueue *queue, const Table *table, char *stored, size_t size,
+                        size_t first, size_t end)
+{
+    for (size_t bit = first * 8; bit < end * 8; bit++) {
+        stored[bit / 8] ^= (char)(1 << bit % 8);
+        check_refused(queue, table, stored, size);
+        stored[bit / 8] ^= (char)(1 << bit % 8);
+    }
+}
+
+/* Whatever says where other bytes are. test/fuzz searches segments that are damaged elsewhere. */
 static void check_damage(AnnQueue *queue, const Table *table, char *stored, const AnnLayout *layout)
 {
-    for (size_t at = 0; at < layout->size; at++) {
-        bool is_field = at < layout->tids || at - layout->info < sizeof(AnnPqShape) + 12 ||
-                        at - layout->list_starts < 16 || at >= layout->checksum;
+    size_t counts = offsetof(AnnSegmentHeader, n_ranked);
+    size_t counts_end = offsetof(AnnSegmentHeader, size_bytes);
 
-        for (int bit = 0; bit < 8; bit++) {
-            if (!is_field && (at * 8 + bit) % 1021 != 0)
-                continue;
-            stored[at] ^= (char)(1 << bit);
-            check_refused(queue, table, stored, layout->size);
-            stored[at] ^= (char)(1 << bit);
-        }
+    check_flips(queue, table, stored, layout->size, 0, counts);
+    /* A few more entries may fit in the padding. */
+    for (size_t count = counts; count < counts_end; count += sizeof(uint32_t))
+        check_flips(queue, table, stored, layout->size, count + 1, count + sizeof(uint32_t));
+    check_flips(queue, table, stored, layout->size, counts_end, layout->tids);
+    if (layout->list_starts > 0) {
+        check_flips(queue, table, stored, layout->size, layout->list_starts,
+                    layout->list_starts + 4);
+        check_flips(queue, table, stored, layout->size, layout->list_starts + 6,
+                    layout->list_starts + 8);
     }
     for (size_t size = 0; size < layout->size; size += size / 2 + 1) {
         check_refused(queue, table, stored, size);
