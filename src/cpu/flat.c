@@ -6,6 +6,8 @@
 #define QUERY_TILE 256
 /* From here on it pays to widen a tile of rows once and hand it to BLAS. */
 #define BLAS_QUERIES 24
+/* A tile's live rows are scored one by one where at most one in so many is. */
+#define SPARSE_SHARE 4
 
 typedef struct SearchJob {
     const AnnKernels *kernels;
@@ -47,25 +49,34 @@ static void start_share(Share *share, const SearchJob *job, size_t first, char *
     }
 }
 
-static void sum_tile(Share *share, const SearchJob *job, size_t first, size_t n_rows)
+static size_t list_live_rows(uint32_t *rows, const uint32_t *dead, size_t first, size_t end)
 {
-    uint32_t rows[ROW_TILE];
+    size_t count = 0;
 
-    for (size_t i = 0; i < n_rows; i++)
-        rows[i] = (uint32_t)(first + i);
-    for (size_t q = 0; q < share->n_queries; q++)
-        job->kernels->row_sums(share->dots + q * n_rows, share->queries + q * job->stride,
-                               job->flat, job->batch->score == ANN_SCORE_L1, rows, n_rows);
+    for (size_t word = first; word < end; word += 32)
+        for (uint32_t live = dead ? ~dead[word / 32] : UINT32_MAX;
+             live != 0 && word + __builtin_ctz(live) < end; live &= live - 1)
+            rows[count++] = (uint32_t)(word + __builtin_ctz(live));
+    return count;
+}
+
+static void search_rows(Share *share, const SearchJob *job, const uint32_t *rows, size_t n_rows)
+{
+    for (size_t q = 0; q < share->n_queries; q++) {
+        job->kernels->row_sums(share->dots, share->queries + q * job->stride, job->flat,
+                               job->batch->score == ANN_SCORE_L1, rows, n_rows);
+        for (size_t i = 0; i < n_rows; i++)
+            ann_best_offer(&share->best[q],
+                           ann_flat_hit(share->scorings[q], share->dots[i],
+                                        job->flat->terms[rows[i]], rows[i]),
+                           NULL);
+    }
 }
 
 static void multiply_tile(Share *share, const SearchJob *job, size_t first, size_t n_rows)
 {
     const uint16_t *halves = ann_flat_row(job->flat, first);
 
-    if (job->flat->encoding != ANN_ENCODING_HALVES || job->batch->score == ANN_SCORE_L1) {
-        sum_tile(share, job, first, n_rows);
-        return;
-    }
     if (share->n_queries < BLAS_QUERIES) {
         job->kernels->half_dots(share->dots, share->queries, share->n_queries, halves, n_rows,
                                 job->stride);
@@ -87,20 +98,33 @@ static void offer_tile(AnnBest *best, const SearchJob *job, AnnScoring scoring, 
         ann_best_offer(best, ann_flat_hit(scoring, dots[i], terms[i], first + i), dead);
 }
 
+static void search_tile(Share *share, const SearchJob *job, size_t first, size_t n_rows)
+{
+    bool can_multiply =
+        job->flat->encoding == ANN_ENCODING_HALVES && job->batch->score != ANN_SCORE_L1;
+    uint32_t rows[ROW_TILE];
+    size_t n_live = can_multiply && !job->batch->dead
+                        ? n_rows
+                        : list_live_rows(rows, job->batch->dead, first, first + n_rows);
+
+    if (!can_multiply || n_live <= n_rows / SPARSE_SHARE) {
+        search_rows(share, job, rows, n_live);
+        return;
+    }
+    multiply_tile(share, job, first, n_rows);
+    for (size_t q = 0; q < share->n_queries; q++)
+        offer_tile(&share->best[q], job, share->scorings[q], share->dots + q * n_rows, first,
+                   n_rows);
+}
+
 static void search_share(const void *context, size_t task, void *scratch)
 {
     const SearchJob *job = context;
     Share share;
 
     start_share(&share, job, task * job->share, scratch);
-    for (size_t first = 0; first < job->flat->n_rows; first += ROW_TILE) {
-        size_t n_rows = ANN_MIN(ROW_TILE, job->flat->n_rows - first);
-
-        multiply_tile(&share, job, first, n_rows);
-        for (size_t q = 0; q < share.n_queries; q++)
-            offer_tile(&share.best[q], job, share.scorings[q], share.dots + q * n_rows, first,
-                       n_rows);
-    }
+    for (size_t first = 0; first < job->flat->n_rows; first += ROW_TILE)
+        search_tile(&share, job, first, ANN_MIN(ROW_TILE, job->flat->n_rows - first));
     for (size_t q = 0; q < share.n_queries; q++)
         ann_best_finish(&share.best[q]);
 }

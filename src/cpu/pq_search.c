@@ -127,6 +127,16 @@ static void offer_rows(Search *search, AnnHit list, const float *sums, size_t fi
     }
 }
 
+/* A tile ends before a group that is all dead, as most are under a sparse mask. */
+static size_t find_tile_end(const uint32_t *dead, size_t tile, size_t end)
+{
+    size_t row = tile;
+
+    while (row < ANN_MIN(tile + TILE_ROWS, end) && !(dead && dead[row / 32] == UINT32_MAX))
+        row += ANN_PQ_GROUP_ROWS;
+    return row;
+}
+
 static void scan_list(Search *search, AnnHit list)
 {
     const SearchJob *job = search->job;
@@ -136,9 +146,15 @@ static void scan_list(Search *search, AnnHit list)
     size_t end = index->list_starts[list.row + 1];
     _Alignas(64) float sums[TILE_ROWS];
 
-    for (size_t tile = start - start % ANN_PQ_GROUP_ROWS; tile < end; tile += TILE_ROWS) {
+    for (size_t tile = start - start % ANN_PQ_GROUP_ROWS, next; tile < end; tile = next) {
+        next = find_tile_end(job->batch->dead, tile, end);
+        if (next == tile) {
+            next += ANN_PQ_GROUP_ROWS;
+            continue;
+        }
+
         size_t first = ANN_MAX(tile, start);
-        size_t last = ANN_MIN(tile + TILE_ROWS, end);
+        size_t last = ANN_MIN(next, end);
         AnnCodeGroups codes = {index->codes + tile * n_words,
                                ANN_DIV_CEIL(last - tile, ANN_PQ_GROUP_ROWS), index->pq_dim,
                                index->pq_bits};
