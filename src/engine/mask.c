@@ -107,24 +107,57 @@ static void show(const AnnAddressBook *book, AnnTid tid, uint32_t *hidden)
     }
 }
 
-AnnMask ann_part_mask(AnnScope *scope, AnnPart *part, const AnnTid *shown, size_t n_shown)
+static size_t count_words(const AnnPart *part)
 {
-    size_t n_words = ANN_DIV_CEIL((size_t)part->n_ranked, 32);
-    const AnnAddressBook *book = n_words > 0 ? open_book(scope->queue, part) : NULL;
-    uint32_t *hidden = ann_scope_host(scope, sizeof(uint32_t) * n_words);
-    AnnMask mask = {0};
+    return ANN_DIV_CEIL((size_t)part->n_ranked, 32);
+}
+
+/* A host bitmap that hides all but the live rows at these addresses. NULL if there are no rows. */
+static uint32_t *hide_others(AnnScope *scope, AnnPart *part, const AnnTid *shown, size_t n_shown)
+{
+    const AnnAddressBook *book = part->n_ranked > 0 ? open_book(scope->queue, part) : NULL;
+    uint32_t *hidden = ann_scope_host(scope, sizeof(uint32_t) * count_words(part));
 
     if (!book || !hidden)
-        return mask;
-    memset(hidden, 0xFF, sizeof(uint32_t) * n_words);
+        return NULL;
+    memset(hidden, 0xFF, sizeof(uint32_t) * count_words(part));
     for (size_t i = 0; i < n_shown; i++)
         show(book, shown[i], hidden);
-    for (size_t word = 0; word < n_words; word++) {
-        if (word < part->tombstones.n_words)
-            hidden[word] |= part->tombstones.host[word];
+    for (size_t word = 0; word < ANN_MIN(count_words(part), part->tombstones.n_words); word++)
+        hidden[word] |= part->tombstones.host[word];
+    return hidden;
+}
+
+AnnMask ann_part_mask(AnnScope *scope, AnnPart *part, const AnnTid *shown, size_t n_shown)
+{
+    const uint32_t *hidden = hide_others(scope, part, shown, n_shown);
+    AnnMask mask = {0};
+
+    if (!hidden)
+        return mask;
+    for (size_t word = 0; word < count_words(part); word++)
         if (hidden[word] != UINT32_MAX)
             mask.n_ranked += (uint32_t)__builtin_popcount(~hidden[word]);
-    }
-    mask.hidden = ann_scope_upload(scope, hidden, sizeof(uint32_t) * n_words);
+    mask.hidden = ann_scope_upload(scope, hidden, sizeof(uint32_t) * count_words(part));
     return mask;
+}
+
+void ann_part_leave_out(AnnScope *scope, AnnPart *part, AnnTid tid, AnnEffort *effort)
+{
+    uint32_t *hidden = hide_others(scope, part, &tid, 1);
+    uint32_t *row = ann_scope_host(scope, sizeof(*row));
+
+    if (!hidden || !row)
+        return;
+    for (size_t word = 0; word < count_words(part); word++) {
+        hidden[word] = ~hidden[word];
+        if (hidden[word] != 0) {
+            *row = (uint32_t)(word * 32) + (uint32_t)__builtin_ctz(hidden[word]);
+            effort->walk.avoided = row;
+            effort->mask.n_ranked--;
+        }
+        if (word < part->tombstones.n_words)
+            hidden[word] |= part->tombstones.host[word];
+    }
+    effort->mask.hidden = ann_scope_upload(scope, hidden, sizeof(uint32_t) * count_words(part));
 }

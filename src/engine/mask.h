@@ -10,5 +10,10 @@
  * number of threads may mask a part at once, as they may search it.
  */
 AnnMask ann_part_mask(AnnScope *scope, AnnPart *part, const AnnTid *shown, size_t n_shown);
+/*
+ * Changes the effort for one query so that the row at this address is neither found nor walked
+ * through. A row is a fair query for measuring recall only then.
+ */
+void ann_part_leave_out(AnnScope *scope, AnnPart *part, AnnTid tid, AnnEffort *effort);
 
 #endif

@@ -72,7 +72,7 @@ uint32_t ann_part_live_wild_rows(const AnnPart *part);
 
 /*
  * The effort is exact where that was asked for, costs no more, or alone reaches the target. Without
- * a mask, all live rows count. With one, the target holds however far from the query its rows lie.
+ * a mask, all live rows count. With one, all of its rows are read, since they may lie anywhere.
  */
 AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params, const AnnMask *mask);
 

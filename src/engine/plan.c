@@ -8,8 +8,6 @@
 #define EXACT_SHARE 8
 /* For a caller who sets n_probes where calibration found no window. */
 #define FALLBACK_REFINE_RATIO 8
-/* Calibration saw only near neighbours. A mask's may be far, where estimates blur more of them. */
-#define MASKED_REFINE_FACTOR 1.5
 
 /* The coarser the codes, the more rows have bounds that reach below the kth row's distance. */
 static const double EXACT_RATIOS[] = {[ANN_ENCODING_HALVES] = 1.125,
@@ -142,7 +140,7 @@ static bool plan_probes(const AnnPart *part, const AnnSearchParams *params, uint
     Estimate chosen = estimate_among_live(part, k, params->target_recall);
 
     if (is_masked)
-        chosen = (Estimate){part->ivfpq.n_lists, chosen.refine_ratio * MASKED_REFINE_FACTOR};
+        chosen.breadth = part->ivfpq.n_lists;
     if (isnan(chosen.refine_ratio)) {
         if (params->n_probes == 0 && params->refine_ratio <= 0)
             return false;
@@ -182,8 +180,6 @@ static bool plan_walk(const AnnPart *part, const AnnSearchParams *params, uint32
         chosen.breadth = params->itopk_size;
     if (params->refine_ratio > 0)
         chosen.refine_ratio = params->refine_ratio;
-    else if (is_masked)
-        chosen.refine_ratio *= MASKED_REFINE_FACTOR;
     effort->window = round_count(k * chosen.refine_ratio, k, n_live);
 
     /* Dead rows take their share of the beam. */

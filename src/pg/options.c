@@ -54,6 +54,9 @@ static const relopt_parse_elt cagra_fields[] = {
     OPTION(refine_ratio, RELOPT_TYPE_REAL),
 };
 
+/* It is met by any value. Some frameworks cannot create an index with no option. */
+static const relopt_parse_elt flat_fields[] = {OPTION(target_recall, RELOPT_TYPE_REAL)};
+
 static void define_ivfpq_options(LOCKMODE lock)
 {
     add_int_reloption(ivfpq_kind, "n_lists", "Number of inverted lists", 0, 1, ANN_MAX_LISTS, lock);
@@ -97,8 +100,8 @@ void ann_options_define(void)
     cagra_kind = add_reloption_kind();
     define_ivfpq_options(lock);
     define_cagra_options(lock);
-    add_real_reloption(ivfpq_kind | cagra_kind, "target_recall", "Default for ann.target_recall", 0,
-                       ANN_MIN_TARGET_RECALL, 1, lock);
+    add_real_reloption(ivfpq_kind | cagra_kind | flat_kind, "target_recall",
+                       "Default for ann.target_recall", 0, ANN_MIN_TARGET_RECALL, 1, lock);
     add_real_reloption(ivfpq_kind | cagra_kind, "refine_ratio", "Default for ann.refine_ratio", 0,
                        1, ANN_MAX_REFINE_RATIO, lock);
 }
@@ -123,7 +126,8 @@ bytea *ann_cagra_options(Datum reloptions, bool validate)
 
 bytea *ann_flat_options(Datum reloptions, bool validate)
 {
-    return build_reloptions(reloptions, validate, flat_kind, sizeof(AnnOptions), NULL, 0);
+    return build_reloptions(reloptions, validate, flat_kind, sizeof(AnnOptions), flat_fields,
+                            lengthof(flat_fields));
 }
 
 static void check_quantization(AnnMetric metric, AnnQuantization quantization)

@@ -103,17 +103,24 @@ static void sample_queries(Survey *survey, int n_wanted)
     }
 }
 
-/* Fills found with the nearest visible rows other than the query's own, and counts them. */
-static int search(Survey *survey, Probe *query, bool may_approximate)
+typedef enum Purpose {
+    PURPOSE_TRUTH,
+    PURPOSE_RECALL,
+    PURPOSE_TIME, /* leaving a row out takes a slower path than a user's query does */
+} Purpose;
+
+/* Fills found with the nearest visible rows, and counts them. */
+static int search(Survey *survey, Probe *query, Purpose purpose)
 {
     ItemPointer tid;
     int count = 0;
 
-    survey->guide.may_approximate = may_approximate;
+    survey->guide.may_approximate = purpose != PURPOSE_TRUTH;
+    survey->guide.left_out = purpose == PURPOSE_TIME ? (AnnTid){0} : ann_tid_pack(&query->tid);
     survey->key.sk_argument = query->vector;
     index_rescan(survey->scan, NULL, 0, &survey->key, 1);
     while (count < survey->k && (tid = index_getnext_tid(survey->scan, ForwardScanDirection)))
-        if (!ItemPointerEquals(tid, &query->tid) &&
+        if ((purpose == PURPOSE_TIME || !ItemPointerEquals(tid, &query->tid)) &&
             ann_fetcher_find(survey->fetcher, tid, GetActiveSnapshot()))
             survey->found[count++] = *tid;
     return count;
@@ -137,7 +144,7 @@ static void start_scan(Survey *survey)
 
     fmgr_info(function, &survey->distance);
     ScanKeyEntryInitialize(&survey->key, SK_ORDER_BY, 1, strategy, type, InvalidOid, function, 0);
-    survey->limit.count = survey->k + 1;
+    survey->limit.count = survey->k;
     survey->guide.limit = &survey->limit;
     ann_guide_attach(&survey->guide, &survey->key);
 #if PG_VERSION_NUM >= 180000
@@ -168,7 +175,7 @@ static Survey *start_survey(AnnTarget target, int k, int n_queries)
     sample_queries(survey, n_queries);
     start_scan(survey);
     for (Probe *query = survey->queries; query < survey->queries + survey->n_queries; query++) {
-        query->n_true = search(survey, query, false);
+        query->n_true = search(survey, query, PURPOSE_TRUTH);
         if (query->n_true > 0)
             query->reach = distance_to(survey, query, &survey->found[query->n_true - 1]);
     }
@@ -182,23 +189,28 @@ static void end_survey(Survey *survey)
 }
 
 /* NaN if there is nothing to find. A row that ties with a true neighbour is as good. */
-static double measure(Survey *survey, double *mean_ms)
+static double measure_recall(Survey *survey)
 {
-    int64 total_ns = 0;
     double n_true = 0;
     double n_hits = 0;
 
     for (Probe *query = survey->queries; query < survey->queries + survey->n_queries; query++) {
-        int64 start_ns = ann_clock_ns();
-        int count = search(survey, query, true);
+        int count = search(survey, query, PURPOSE_RECALL);
 
-        total_ns += ann_clock_ns() - start_ns;
         n_true += query->n_true;
         for (int i = 0; i < count; i++)
             n_hits += float8_le(distance_to(survey, query, &survey->found[i]), query->reach);
     }
-    *mean_ms = (double)total_ns / ANN_NS_PER_MS / Max(survey->n_queries, 1);
     return n_true > 0 ? n_hits / n_true : get_float8_nan();
+}
+
+static double measure_mean_ms(Survey *survey)
+{
+    int64 start_ns = ann_clock_ns();
+
+    for (Probe *query = survey->queries; query < survey->queries + survey->n_queries; query++)
+        search(survey, query, PURPOSE_TIME);
+    return (double)(ann_clock_ns() - start_ns) / ANN_NS_PER_MS / Max(survey->n_queries, 1);
 }
 
 PG_FUNCTION_INFO_V1(ann_recall);
@@ -209,8 +221,7 @@ Datum ann_recall(PG_FUNCTION_ARGS)
     AnnTarget target = ann_target_open(PG_GETARG_OID(0), ANN_RIGHT_READ, AccessShareLock);
     AnnIdentity caller = ann_become_owner(target.table);
     Survey *survey = start_survey(target, k, n_queries);
-    double mean_ms;
-    double recall = measure(survey, &mean_ms);
+    double recall = measure_recall(survey);
 
     end_survey(survey);
     ann_restore_identity(caller);
@@ -221,14 +232,12 @@ Datum ann_recall(PG_FUNCTION_ARGS)
 
 static void add_point(ReturnSetInfo *result, Survey *survey, double target_recall)
 {
-    double mean_ms;
-
     set_config_option("ann.target_recall", psprintf("%g", target_recall), PGC_USERSET,
                       PGC_S_SESSION, GUC_ACTION_SAVE, true, ERROR, false);
 
-    double recall = measure(survey, &mean_ms);
+    double recall = measure_recall(survey);
     Datum values[] = {Float8GetDatum(target_recall), Float8GetDatum(recall),
-                      Float8GetDatum(mean_ms)};
+                      Float8GetDatum(measure_mean_ms(survey))};
     bool nulls[lengthof(values)] = {false};
 
     if (!isnan(recall))

@@ -63,7 +63,7 @@ typedef struct AnnSearchRequest {
 typedef struct AnnSearchResult {
     uint32_t n_candidates; /* with ANN_TOO_LARGE, the capacity to offer through the socket */
     uint32_t window;       /* how many of them, wild rows aside, hold the k nearest */
-    uint32_t n_probes;
+    uint32_t breadth;      /* lists probed and rows in beams, over all parts */
     uint32_t engine_ns;
     uint8_t exact;    /* no row left out is nearer than the last candidate's lower bound */
     uint8_t complete; /* no ranked or wild row is left out */
@@ -155,6 +155,7 @@ typedef struct AnnRequest {
             AnnSearchRequest request;
             uint32_t n_queries;
             uint32_t n_mask_tids; /* 0 for no mask */
+            AnnTid left_out;      /* is searched as if never indexed; an offset of 0 for none */
         } search;
         struct {
             uint32_t part;   /* position in the manifest */
@@ -198,7 +199,7 @@ typedef struct AnnGreeting {
 static_assert(sizeof(AnnSearchRequest) == 64, "message layout");
 static_assert(sizeof(AnnSearchResult) == 20, "message layout");
 static_assert(sizeof(AnnPartSummary) == 32, "message layout");
-static_assert(sizeof(AnnRequest) == 80, "message layout");
+static_assert(sizeof(AnnRequest) == 88, "message layout");
 static_assert(sizeof(AnnReply) == 264, "message layout");
 static_assert(sizeof(AnnGreeting) == 276, "message layout");
 

@@ -154,10 +154,11 @@ def test_toasted_queries_and_rescans(cluster, method):
         assert_agrees(db, method, query)
 
 
-def test_parallel_workers_share_the_queries(db, method):
+@pytest.mark.parametrize("where", ["", "id <> q.id AND id > 9"])
+def test_parallel_workers_share_the_queries(db, method, where):
     with db.transaction():
         db.execute("SET LOCAL max_parallel_workers_per_gather = 2")
-        query = f"SELECT q.id, min(n.id) FROM items q, LATERAL ({nearest()}) n GROUP BY 1"
+        query = f"SELECT q.id, min(n.id) FROM items q, LATERAL ({nearest(where)}) n GROUP BY 1"
         plan = analyze(db, query)
         (gather,) = [node for node in nodes(plan) if "Workers Launched" in node]
         assert gather["Workers Launched"] == 2

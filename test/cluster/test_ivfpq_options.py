@@ -100,7 +100,7 @@ def test_target_recall(db):
 def test_default_search_is_not_exhaustive(db):
     items, queries = build(db, n_lists=N_LISTS)
     counters = effort(items, queries[0])
-    assert 0 < counters["Lists Probed"] < N_LISTS
+    assert 0 < counters["Search Effort"] < N_LISTS
     assert counters["Heap Refinements"] < ROWS / 50
     assert counters["Exact Rounds"] == counters["Exact Reruns"] == 0
 
@@ -111,7 +111,7 @@ def test_n_probes(db):
     for count in (1, 5, N_LISTS, 65536):
         db.execute(f"SET ann.n_probes = {count}")
         recalls.append(items.recall(queries))
-        assert effort(items, queries[0])["Lists Probed"] == min(count, N_LISTS)
+        assert effort(items, queries[0])["Search Effort"] == min(count, N_LISTS)
     assert recalls[0] < recalls[1] < recalls[2] == recalls[3]
 
 

@@ -92,7 +92,8 @@ static void search(AnnConnection *connection, const AnnRequest *request, AnnErro
                             .queries = calloc(n_queries, sizeof(void *)),
                             .results = calloc(n_queries, sizeof(void *)),
                             .candidates = calloc(n_queries, sizeof(void *)),
-                            .n_mask_tids = request->search.n_mask_tids};
+                            .n_mask_tids = request->search.n_mask_tids,
+                            .left_out = request->search.left_out};
 
     if (batch.queries && batch.results && batch.candidates)
         search_scratch(connection, ann_search_layout(request), &batch, error);

@@ -13,12 +13,17 @@ static bool has_rows(const AnnResidentPart *part)
 
 static AnnEffort plan_part(AnnScope *scope, AnnPart *part, const AnnSearchBatch *batch)
 {
-    if (batch->n_mask_tids == 0)
-        return ann_part_plan(part, &batch->request.params, NULL);
+    if (batch->n_mask_tids > 0) {
+        AnnMask mask = ann_part_mask(scope, part, batch->mask, batch->n_mask_tids);
 
-    AnnMask mask = ann_part_mask(scope, part, batch->mask, batch->n_mask_tids);
+        return ann_part_plan(part, &batch->request.params, &mask);
+    }
 
-    return ann_part_plan(part, &batch->request.params, &mask);
+    AnnEffort effort = ann_part_plan(part, &batch->request.params, NULL);
+
+    if (batch->left_out.offset != 0 && batch->n_queries == 1)
+        ann_part_leave_out(scope, part, batch->left_out, &effort);
+    return effort;
 }
 
 static uint32_t count_eligible(const AnnPart *part, const AnnEffort *effort)
@@ -45,7 +50,7 @@ void ann_search_plan(AnnScope *scope, const AnnResident *resident, const AnnSear
 
         plan->efforts[i] = plan_part(scope, part, batch);
         plan->result.exact &= effort->exact;
-        plan->result.n_probes += effort->probe.n_probes;
+        plan->result.breadth += effort->probe.n_probes + effort->walk.beam;
         plan->n_wanted[i] = count_eligible(part, effort);
         plan->n_live += plan->n_wanted[i];
         n_wild += ann_part_live_wild_rows(part);

@@ -14,6 +14,7 @@ typedef struct AnnSearchBatch {
     AnnCandidate **candidates;
     const AnnTid *mask;
     uint32_t n_mask_tids; /* 0 for no mask */
+    AnnTid left_out;      /* for a lone query with no mask; an offset of 0 for none */
 } AnnSearchBatch;
 
 /*

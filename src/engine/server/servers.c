@@ -44,7 +44,7 @@ static void answer(AnnQueue *queue, AnnSlot **slots, uint32_t n_slots)
     const float *queries[ANN_N_SLOTS];
     AnnSearchResult *results[ANN_N_SLOTS];
     AnnCandidate *candidates[ANN_N_SLOTS];
-    AnnSearchBatch batch = {slots[0]->request, n_slots, queries, results, candidates, NULL, 0};
+    AnnSearchBatch batch = {slots[0]->request, n_slots, queries, results, candidates, .mask = NULL};
     AnnResident *resident = ann_resident_get(&batch.request.index);
     AnnError error;
 

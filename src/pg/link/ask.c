@@ -91,7 +91,8 @@ static AnnStatus ask_by_socket(AnnLink *link, Inquiry *inquiry, AnnError *error)
 {
     const AnnQuestion *question = inquiry->question;
     AnnRequest request = {.kind = ANN_REQUEST_SEARCH,
-                          .search = {inquiry->request, question->n_queries, question->n_mask_tids}};
+                          .search = {inquiry->request, question->n_queries, question->n_mask_tids,
+                                     question->left_out}};
     AnnSearchLayout layout = ann_search_layout(&request);
 
     if (ann_link_reserve(link, layout.end, error) != ANN_OK)
@@ -116,7 +117,9 @@ static AnnStatus ask_by_socket(AnnLink *link, Inquiry *inquiry, AnnError *error)
 
 static AnnStatus ask_once(AnnLink *link, Inquiry *inquiry, AnnError *error)
 {
-    if (inquiry->question->n_queries == 1 && inquiry->question->n_mask_tids == 0 &&
+    const AnnQuestion *question = inquiry->question;
+
+    if (question->n_queries == 1 && question->n_mask_tids == 0 && question->left_out.offset == 0 &&
         inquiry->request.capacity <= ANN_SLOT_CANDIDATES) {
         AnnStatus status = ask_by_slot(link, inquiry);
 

@@ -10,6 +10,7 @@ typedef struct AnnQuestion {
     uint32 n_queries;
     uint32 n_mask_tids; /* 0 for no mask */
     const AnnTid *mask; /* as protocol/message.h describes it */
+    AnnTid left_out;    /* likewise */
 } AnnQuestion;
 
 typedef struct AnnAnswer {

@@ -15,7 +15,7 @@ static AnnScanStats sum_stats(const List *guides)
         sum.n_exact_rounds += stats->n_exact_rounds;
         sum.n_masked_rounds += stats->n_masked_rounds;
         sum.n_mask_rows += stats->n_mask_rows;
-        sum.n_probes += stats->n_probes;
+        sum.breadth += stats->breadth;
         sum.n_candidates += stats->n_candidates;
         sum.n_refined += stats->n_refined;
         sum.engine_ns += stats->engine_ns;
@@ -44,7 +44,7 @@ void ann_explain_scans(const List *guides, ExplainState *output)
         ExplainPropertyUInteger("Masked Rounds", NULL, stats.n_masked_rounds, output);
         ExplainPropertyUInteger("Mask Rows", NULL, stats.n_mask_rows, output);
     }
-    ExplainPropertyUInteger("Lists Probed", NULL, stats.n_probes, output);
+    ExplainPropertyUInteger("Search Effort", NULL, stats.breadth, output);
     ExplainPropertyUInteger("Candidates", NULL, stats.n_candidates, output);
     ExplainPropertyUInteger("Heap Refinements", NULL, stats.n_refined, output);
     if (output->timing)

@@ -69,9 +69,10 @@ static double bitmap_share(Path *bitmap)
     return share;
 }
 
+/* With a point, or a parallel worker would read it back as an integer. */
 static Node *make_number(double value)
 {
-    return (Node *)makeFloat(psprintf("%g", value));
+    return (Node *)makeFloat(psprintf("%e", value));
 }
 
 static void add_search(PlannerInfo *root, IndexOptInfo *index, const AnnOrder *order,

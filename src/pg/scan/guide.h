@@ -8,12 +8,14 @@
 #include "access/skey.h"
 #include "nodes/execnodes.h"
 
+#include "protocol/types.h"
+
 typedef struct AnnScanStats {
     uint64 n_rounds;
     uint64 n_exact_rounds;
     uint64 n_masked_rounds;
     uint64 n_mask_rows;
-    uint64 n_probes;
+    uint64 breadth;
     uint64 n_candidates;
     uint64 n_refined;
     uint64 engine_ns;
@@ -35,6 +37,7 @@ typedef struct AnnGuide {
     bool may_approximate;
     bool nulls_first;
     bool nans_first;
+    AnnTid left_out; /* a row that rounds treat as never indexed, to measure recall with it */
 
     /* The node's conditions, which the scan applies itself. It tests the filter before it reads a
      * vector. The radius reads a distance from the domain value, and fails from some distance on.

@@ -107,7 +107,7 @@ static void count_round(AnnScan *scan, const AnnSearchResult *result)
     stats->n_rounds++;
     stats->n_exact_rounds += result->exact;
     stats->n_masked_rounds += scan->search.is_masked;
-    stats->n_probes += result->n_probes;
+    stats->breadth += result->breadth;
     stats->n_candidates += result->n_candidates;
     stats->engine_ns += result->engine_ns;
     stats->used_gpu |= result->on_gpu;
@@ -119,7 +119,8 @@ static bool ask(AnnScan *scan, uint32 k, AnnAnswer *answer)
 {
     const AnnSearch *search = &scan->search;
     Relation index = scan->descriptor->indexRelation;
-    AnnQuestion question = {make_params(search, k), search->prepared_query, 1};
+    AnnQuestion question = {make_params(search, k), search->prepared_query, 1,
+                            .left_out = scan->guide->left_out};
 
     if (search->is_masked) {
         question.mask = scan->mask.tids;
