@@ -5,6 +5,7 @@ ANN_MODEL_CRASHES and ANN_MODEL_SEED choose a longer or another run.
 
 import os
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,6 +18,7 @@ from live import assert_no_leak, compare, create_both, kill_engine, make_data, r
 
 CRASHES = int(os.environ.get("ANN_MODEL_CRASHES", "8"))
 SEED = int(os.environ.get("ANN_MODEL_SEED", "0"))
+MAX_STEPS = 16
 DATA = make_data(6000, width=24)
 IDS = len(DATA.rows)
 
@@ -69,10 +71,11 @@ STEPS = {
 }
 
 
-def work_until_crash(db, random):
+def work_until_crash(db, random, steps_begun):
     weights = np.array(list(STEPS.values()))
     try:
         while True:
+            steps_begun.release()
             random.choice(list(STEPS), p=weights / weights.sum())(db, random)
     except psycopg.OperationalError:
         if not db.closed:
@@ -83,8 +86,13 @@ def crash_during_work(cluster, random):
     """Killing one backend makes the postmaster end all others and recover."""
     with recovering(cluster), cluster.connect() as db, ThreadPoolExecutor() as pool:
         victim = db.info.backend_pid
-        work = pool.submit(work_until_crash, db, random.spawn(1)[0])
-        time.sleep(0.05 + random.random() * 0.6)
+        steps_begun = threading.Semaphore(0)
+        work = pool.submit(work_until_crash, db, random.spawn(1)[0], steps_begun)
+        # Counting steps gives a busy machine as much work between crashes as an idle one.
+        for _ in range(1 + random.integers(MAX_STEPS)):
+            while not steps_begun.acquire(timeout=0.1) and not work.done():
+                pass
+        time.sleep(random.random() * random.choice([0.002, 0.02, 0.2]))
         os.kill(victim, signal.SIGKILL)
         work.result()
 
