@@ -8,6 +8,7 @@ from harness.cluster import scalar
 from harness.plans import analyze, explain, nodes
 from harness.vectors import copy_rows, literal
 from items import EXACT_METHODS, Items, sample
+from live import kill_engine
 
 ROWS, QUERIES = sample(8000, query_count=1200)
 NEAREST = "SELECT id FROM items {where} ORDER BY items.v <-> {vector} LIMIT {limit}"
@@ -189,3 +190,18 @@ def test_memory_stays_flat(db):
     assert "AnnBatch" in explain(db, query)
     (early,), (late,) = db.execute(query)
     assert late - early < 1 << 20
+
+
+def test_engine_killed_while_a_block_is_out(own_cluster, method):
+    with own_cluster.connect() as db, own_cluster.connect() as other:
+        Items(db, method).create(ROWS).index()
+        query = lateral("(SELECT * FROM items WHERE id < 1500) q")
+        db.execute("SET ann.target_recall = 1; SET max_parallel_workers_per_gather = 0")
+        expected = db.execute(query).fetchall()
+        with db.transaction():
+            db.execute(f"DECLARE pairs CURSOR FOR {query}")
+            found = []
+            while rows := db.execute("FETCH 3000 FROM pairs").fetchall():
+                found += rows
+                kill_engine(other)
+    assert found == expected

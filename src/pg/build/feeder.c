@@ -22,7 +22,6 @@ struct AnnFeeder {
     uint32 width; /* of the latest value */
     uint32 dims;
     AnnLink link; /* closed once the engine has stopped */
-    MemoryContextCallback on_reset;
     uint64 build_id;
     uint32 n_entries;
     size_t vector_bytes;
@@ -36,11 +35,6 @@ static bool call(AnnFeeder *feeder, const AnnRequest *request, uint64 *value)
     return ann_link_survives(&feeder->link, feeder->index, &error);
 }
 
-static void close_link(void *link)
-{
-    ann_link_close(link);
-}
-
 AnnFeeder *ann_feeder_join(Relation index, uint64 build_id)
 {
     AnnFeeder *feeder = palloc0(sizeof(*feeder));
@@ -50,8 +44,7 @@ AnnFeeder *ann_feeder_join(Relation index, uint64 build_id)
     feeder->column = ann_column(index);
     feeder->dims = ann_meta_read_header(index).dims;
     feeder->build_id = build_id;
-    feeder->on_reset = (MemoryContextCallback){close_link, &feeder->link};
-    MemoryContextRegisterResetCallback(CurrentMemoryContext, &feeder->on_reset);
+    ann_link_tie_to_context(&feeder->link);
     if (!ann_link_open(&feeder->link))
         return NULL;
     ann_link_reserve(&feeder->link, SCRATCH_BYTES, &error);

@@ -87,32 +87,56 @@ static AnnStatus ask_by_slot(const AnnLink *link, Inquiry *inquiry)
     return status;
 }
 
-static AnnStatus ask_by_socket(AnnLink *link, Inquiry *inquiry, AnnError *error)
+static AnnRequest make_request(const AnnSearchRequest *each, const AnnQuestion *question)
 {
-    const AnnQuestion *question = inquiry->question;
-    AnnRequest request = {.kind = ANN_REQUEST_SEARCH,
-                          .search = {inquiry->request, question->n_queries, question->n_mask_tids,
-                                     question->left_out}};
-    AnnSearchLayout layout = ann_search_layout(&request);
+    return (AnnRequest){
+        .kind = ANN_REQUEST_SEARCH,
+        .search = {*each, question->n_queries, question->n_mask_tids, question->left_out}};
+}
+
+static AnnStatus send_question(AnnLink *link, const AnnRequest *request,
+                               const AnnQuestion *question, AnnError *error)
+{
+    AnnSearchLayout layout = ann_search_layout(request);
 
     if (ann_link_reserve(link, layout.end, error) != ANN_OK)
         return (AnnStatus)error->status;
     memcpy(link->scratch, question->queries, layout.results);
     if (question->n_mask_tids > 0)
         memcpy(link->scratch + layout.mask, question->mask, layout.end - layout.mask);
+    ann_link_send(link, request);
+    return ANN_OK;
+}
+
+/* With ANN_TOO_LARGE, sets the capacity to offer next time. */
+static AnnStatus await_answers(AnnLink *link, const AnnRequest *request, AnnAnswer *answers,
+                               uint32 *capacity, AnnError *error)
+{
+    AnnSearchLayout layout = ann_search_layout(request);
+
+    if (ann_link_await(link, NULL, error) != ANN_OK && error->status != ANN_TOO_LARGE)
+        return (AnnStatus)error->status;
 
     const AnnSearchResult *results = (const AnnSearchResult *)(link->scratch + layout.results);
     const AnnCandidate *candidates = (const AnnCandidate *)(link->scratch + layout.candidates);
 
-    if (ann_link_call(link, &request, NULL, error) == ANN_TOO_LARGE)
-        inquiry->request.capacity = results[0].n_candidates;
-    if (error->status != ANN_OK)
-        return (AnnStatus)error->status;
-    for (size_t q = 0; q < question->n_queries; q++)
-        keep_answer(&inquiry->answers[q], &results[q], candidates + q * inquiry->request.capacity);
-    if (question->n_queries == 1)
+    if (error->status == ANN_TOO_LARGE)
+        *capacity = results[0].n_candidates;
+    for (size_t q = 0; error->status == ANN_OK && q < request->search.n_queries; q++)
+        keep_answer(&answers[q], &results[q], candidates + q * request->search.request.capacity);
+    return (AnnStatus)error->status;
+}
+
+static AnnStatus ask_by_socket(AnnLink *link, Inquiry *inquiry, AnnError *error)
+{
+    AnnRequest request = make_request(&inquiry->request, inquiry->question);
+
+    if (send_question(link, &request, inquiry->question, error) == ANN_OK &&
+        await_answers(link, &request, inquiry->answers, &inquiry->request.capacity, error) ==
+            ANN_OK &&
+        inquiry->question->n_queries == 1)
         ann_link_trim(link);
-    return ANN_OK;
+    return (AnnStatus)error->status;
 }
 
 static AnnStatus ask_once(AnnLink *link, Inquiry *inquiry, AnnError *error)
@@ -174,4 +198,49 @@ bool ann_ask(Relation index, const AnnMetaHeader *header, const AnnQuestion *que
             ann_link_raise(index, &error);
     }
     return false;
+}
+
+struct AnnCourier {
+    AnnLink link;
+    AnnRequest request;
+    uint32 capacity;
+    bool is_out;
+};
+
+AnnCourier *ann_courier_create(void)
+{
+    AnnCourier *courier = palloc0(sizeof(*courier));
+
+    courier->capacity = FIRST_CAPACITY;
+    ann_link_tie_to_context(&courier->link);
+    return courier;
+}
+
+void ann_courier_send(AnnCourier *courier, Relation index, const AnnMetaHeader *header,
+                      const AnnQuestion *question)
+{
+    AnnSearchRequest each = {ann_meta_key(index, header), header->version, header->dims,
+                             courier->capacity, question->params};
+    AnnError error = {0};
+
+    courier->request = make_request(&each, question);
+    courier->is_out = ann_link_open(&courier->link) &&
+                      send_question(&courier->link, &courier->request, question, &error) == ANN_OK;
+}
+
+bool ann_courier_collect(AnnCourier *courier, AnnAnswer *answers)
+{
+    bool was_out = courier->is_out;
+    AnnError error = {0};
+
+    courier->is_out = false;
+    return was_out && await_answers(&courier->link, &courier->request, answers, &courier->capacity,
+                                    &error) == ANN_OK;
+}
+
+void ann_courier_abandon(AnnCourier *courier)
+{
+    if (courier->is_out)
+        ann_link_close(&courier->link);
+    courier->is_out = false;
 }

@@ -25,4 +25,17 @@ typedef struct AnnAnswer {
 bool ann_ask(Relation index, const AnnMetaHeader *header, const AnnQuestion *question,
              AnnAnswer *answers);
 
+/*
+ * Carries one question at a time on a connection of its own, so that the backend can go on working.
+ * It lasts as long as the current memory context.
+ */
+typedef struct AnnCourier AnnCourier;
+
+AnnCourier *ann_courier_create(void);
+void ann_courier_send(AnnCourier *courier, Relation index, const AnnMetaHeader *header,
+                      const AnnQuestion *question);
+/* Returns false if nothing was sent or anything is amiss, which is then for ann_ask() to handle. */
+bool ann_courier_collect(AnnCourier *courier, AnnAnswer *answers);
+void ann_courier_abandon(AnnCourier *courier);
+
 #endif

@@ -201,21 +201,38 @@ void ann_link_close(AnnLink *link)
     *link = (AnnLink){0};
 }
 
+static void close_link(void *link)
+{
+    ann_link_close(link);
+}
+
+void ann_link_tie_to_context(AnnLink *link)
+{
+    MemoryContextCallback *callback = palloc(sizeof(*callback));
+
+    *callback = (MemoryContextCallback){close_link, link};
+    MemoryContextRegisterResetCallback(CurrentMemoryContext, callback);
+}
+
 AnnLink *ann_link_of_session(void)
 {
     return ann_link_open(&session_link) ? &session_link : NULL;
 }
 
-static bool exchange(AnnLink *link, const AnnRequest *request, AnnReply *reply, int *descriptor)
+void ann_link_send(AnnLink *link, const AnnRequest *request)
+{
+    if (link->slots && !ann_message_send(link->socket, request, sizeof(*request), -1))
+        ann_link_close(link);
+}
+
+static bool receive_reply(AnnLink *link, AnnReply *reply, int *descriptor)
 {
     volatile bool is_answered = false;
 
     /* A reply that nobody waited for would be taken for the next one's. */
     PG_TRY();
     {
-        is_answered = link->slots &&
-                      ann_message_send(link->socket, request, sizeof(*request), -1) &&
-                      receive(link->socket, reply, sizeof(*reply), descriptor);
+        is_answered = link->slots && receive(link->socket, reply, sizeof(*reply), descriptor);
     }
     PG_FINALLY();
     {
@@ -226,12 +243,11 @@ static bool exchange(AnnLink *link, const AnnRequest *request, AnnReply *reply, 
     return is_answered;
 }
 
-static AnnStatus call(AnnLink *link, const AnnRequest *request, uint64 *value, int *descriptor,
-                      AnnError *error)
+static AnnStatus await(AnnLink *link, uint64 *value, int *descriptor, AnnError *error)
 {
     AnnReply reply;
 
-    if (!exchange(link, request, &reply, descriptor))
+    if (!receive_reply(link, &reply, descriptor))
         return ann_fail(error, ANN_GONE, "the engine stopped");
     if (reply.error.status != ANN_OK)
         return ann_fail(error, (AnnStatus)reply.error.status, "%.*s",
@@ -241,9 +257,15 @@ static AnnStatus call(AnnLink *link, const AnnRequest *request, uint64 *value, i
     return ANN_OK;
 }
 
+AnnStatus ann_link_await(AnnLink *link, uint64 *value, AnnError *error)
+{
+    return await(link, value, NULL, error);
+}
+
 AnnStatus ann_link_call(AnnLink *link, const AnnRequest *request, uint64 *value, AnnError *error)
 {
-    return call(link, request, value, NULL, error);
+    ann_link_send(link, request);
+    return ann_link_await(link, value, error);
 }
 
 static AnnStatus replace_scratch(AnnLink *link, size_t bytes, AnnError *error)
@@ -252,7 +274,8 @@ static AnnStatus replace_scratch(AnnLink *link, size_t bytes, AnnError *error)
     int descriptor = -1;
 
     unmap_scratch(link);
-    if (call(link, &request, NULL, &descriptor, error) != ANN_OK || bytes == 0)
+    ann_link_send(link, &request);
+    if (await(link, NULL, &descriptor, error) != ANN_OK || bytes == 0)
         return (AnnStatus)error->status;
     if (!(link->scratch = map_region(descriptor, bytes)))
         return ann_fail(error, ANN_NO_MEMORY, "could not map %zu bytes of shared memory", bytes);

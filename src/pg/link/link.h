@@ -22,11 +22,16 @@ typedef struct AnnLink {
  */
 bool ann_link_open(AnnLink *link);
 void ann_link_close(AnnLink *link);
+/* Has it closed when the current memory context goes, which must hold it. */
+void ann_link_tie_to_context(AnnLink *link);
 /* The one that searches and SQL functions share, opened. NULL if no engine can be had. */
 AnnLink *ann_link_of_session(void);
 
 /* An engine that has gone gives ANN_GONE. That, or an error raised meanwhile, closes the link. */
 AnnStatus ann_link_call(AnnLink *link, const AnnRequest *request, uint64 *value, AnnError *error);
+/* The two halves of a call. Between them the link can only be closed. */
+void ann_link_send(AnnLink *link, const AnnRequest *request);
+AnnStatus ann_link_await(AnnLink *link, uint64 *value, AnnError *error);
 /* Makes the scratch at least this large. Its contents are lost if it grows. */
 AnnStatus ann_link_reserve(AnnLink *link, size_t bytes, AnnError *error);
 /* Gives back a large scratch. */

@@ -19,6 +19,14 @@
 /* After a block of which less than this share was taken, so many rows go without one. */
 #define USEFUL_SHARE 4
 #define PAUSE_ROWS 256
+/* From this size on, the next block is read and sent before one is used. */
+#define OVERLAP_ROWS 128
+
+typedef struct RowBlock {
+    MemoryContext context;
+    MinimalTuple *rows;
+    uint32 n_rows;
+} RowBlock;
 
 typedef struct AnnBatchState {
     CustomScanState node;
@@ -28,10 +36,9 @@ typedef struct AnnBatchState {
     List *guides;
     bool has_guides;
 
-    MemoryContext block_context;
-    MinimalTuple *rows;
-    uint32 n_rows;
-    uint32 next;
+    RowBlock present;
+    RowBlock next;
+    uint32 position;
     uint32 most_rows;
     uint32 n_paused;
     bool is_exhausted;
@@ -53,7 +60,9 @@ static void begin(CustomScanState *node, EState *estate, int flags)
     state->vector = ExecInitExpr(vector, &node->ss.ps);
     state->vector_column = IsA(vector, Var) ? ((Var *)vector)->varattno - 1 : -1;
     state->toast = ann_toast_open();
-    state->block_context =
+    state->present.context =
+        AllocSetContextCreate(CurrentMemoryContext, "ann batch", ALLOCSET_DEFAULT_SIZES);
+    state->next.context =
         AllocSetContextCreate(CurrentMemoryContext, "ann batch", ALLOCSET_DEFAULT_SIZES);
     state->most_rows = FIRST_BLOCK_ROWS;
 }
@@ -67,8 +76,11 @@ static void find_guides(AnnBatchState *state)
 
     state->guides = (List *)DatumGetPointer(
         estate->es_param_exec_vals[intVal(linitial(plan->custom_private))].value);
-    foreach (cell, state->guides)
-        ((AnnGuide *)lfirst(cell))->ahead = ann_ahead_create();
+    foreach (cell, state->guides) {
+        AnnGuide *guide = lfirst(cell);
+
+        guide->ahead = ann_ahead_create(guide->node->iss_RelationDesc);
+    }
     state->has_guides = true;
 }
 
@@ -79,13 +91,13 @@ static void judge_block(AnnBatchState *state)
 
     foreach (cell, state->guides)
         n_taken = Max(n_taken, ann_ahead_count_taken(((AnnGuide *)lfirst(cell))->ahead));
-    if (n_taken * USEFUL_SHARE >= state->n_rows) {
-        state->most_rows = state->n_rows * GROWTH;
+    if (n_taken * USEFUL_SHARE >= state->present.n_rows) {
+        state->most_rows = state->present.n_rows * GROWTH;
     } else {
         state->most_rows = FIRST_BLOCK_ROWS;
         state->n_paused = PAUSE_ROWS;
     }
-    state->n_rows = state->next = 0;
+    state->present.n_rows = 0;
 }
 
 static uint32 choose_block_rows(const AnnBatchState *state)
@@ -111,7 +123,7 @@ static const AnnVector *keep_row(AnnBatchState *state, TupleTableSlot *input)
 
     Datum value = ExecEvalExprSwitchContext(state->vector, context, &is_null);
     const AnnVector *vector = is_null ? NULL : ann_toast_read(state->toast, value, false);
-    MemoryContext caller = MemoryContextSwitchTo(state->block_context);
+    MemoryContext caller = MemoryContextSwitchTo(state->next.context);
     Datum *values = palloc(description->natts * sizeof(Datum));
 
     slot_getallattrs(input);
@@ -121,60 +133,83 @@ static const AnnVector *keep_row(AnnBatchState *state, TupleTableSlot *input)
     if (vector && state->vector_column >= 0)
         values[state->vector_column] = PointerGetDatum(copy);
 #if PG_VERSION_NUM >= 180000
-    state->rows[state->n_rows] = heap_form_minimal_tuple(description, values, input->tts_isnull, 0);
+    state->next.rows[state->next.n_rows] =
+        heap_form_minimal_tuple(description, values, input->tts_isnull, 0);
 #else
-    state->rows[state->n_rows] = heap_form_minimal_tuple(description, values, input->tts_isnull);
+    state->next.rows[state->next.n_rows] =
+        heap_form_minimal_tuple(description, values, input->tts_isnull);
 #endif
     MemoryContextSwitchTo(caller);
     return copy;
 }
 
-static void read_block(AnnBatchState *state, uint32 most_rows)
+static void read_next_block(AnnBatchState *state, bool is_early)
 {
+    RowBlock *block = &state->next;
+    uint32 most_rows = choose_block_rows(state);
     size_t most_bytes = (size_t)work_mem * 2048;
     ListCell *cell;
 
-    ExecClearTuple(state->node.ss.ss_ScanTupleSlot);
-    MemoryContextReset(state->block_context);
-    state->rows = MemoryContextAlloc(state->block_context, most_rows * sizeof(MinimalTuple));
+    if (most_rows == 0)
+        return;
+    MemoryContextReset(block->context);
+    block->rows = MemoryContextAlloc(block->context, most_rows * sizeof(MinimalTuple));
 
-    const AnnVector **vectors =
-        MemoryContextAlloc(state->block_context, most_rows * sizeof(void *));
+    const AnnVector **vectors = MemoryContextAlloc(block->context, most_rows * sizeof(void *));
 
-    while (state->n_rows < most_rows &&
-           MemoryContextMemAllocated(state->block_context, false) < most_bytes) {
+    while (block->n_rows < most_rows &&
+           MemoryContextMemAllocated(block->context, false) < most_bytes) {
         TupleTableSlot *input = ExecProcNode(outerPlanState(state));
 
         if ((state->is_exhausted = TupIsNull(input)))
             break;
-        vectors[state->n_rows] = keep_row(state, input);
-        state->n_rows++;
+        vectors[block->n_rows] = keep_row(state, input);
+        block->n_rows++;
     }
-    foreach (cell, state->guides) {
-        AnnGuide *guide = lfirst(cell);
+    foreach (cell, state->guides)
+        ann_ahead_prepare(((AnnGuide *)lfirst(cell))->ahead, vectors, block->n_rows, is_early);
+    state->n_blocks += block->n_rows > 0;
+    state->n_queries += block->n_rows;
+}
 
-        ann_ahead_search(guide->ahead, guide->node->iss_RelationDesc, vectors, state->n_rows);
-    }
-    state->n_blocks += state->n_rows > 0;
-    state->n_queries += state->n_rows;
+static void advance(AnnBatchState *state)
+{
+    ListCell *cell;
+
+    ExecClearTuple(state->node.ss.ss_ScanTupleSlot);
+    if (state->next.n_rows == 0)
+        read_next_block(state, false);
+    if (state->next.n_rows == 0)
+        return;
+
+    RowBlock spent = state->present;
+
+    state->present = state->next;
+    state->next = spent;
+    state->position = 0;
+    foreach (cell, state->guides)
+        ann_ahead_advance(((AnnGuide *)lfirst(cell))->ahead);
+    if (state->present.n_rows >= OVERLAP_ROWS)
+        read_next_block(state, true);
 }
 
 static TupleTableSlot *next_input(AnnBatchState *state)
 {
+    const RowBlock *block = &state->present;
     ListCell *cell;
 
     if (!state->has_guides)
         find_guides(state);
-    if (state->n_rows > 0 && state->next == state->n_rows)
+    if (block->n_rows > 0 && state->position == block->n_rows)
         judge_block(state);
-    if (state->n_rows == 0 && choose_block_rows(state) > 0)
-        read_block(state, choose_block_rows(state));
+    if (block->n_rows == 0)
+        advance(state);
     foreach (cell, state->guides)
         ann_ahead_seek(((AnnGuide *)lfirst(cell))->ahead,
-                       state->n_rows > 0 ? state->next : PG_UINT32_MAX);
-    if (state->n_rows > 0)
-        return ExecStoreMinimalTuple(state->rows[state->next++], state->node.ss.ss_ScanTupleSlot,
-                                     false);
+                       block->n_rows > 0 ? state->position : PG_UINT32_MAX);
+    if (block->n_rows > 0)
+        return ExecStoreMinimalTuple(block->rows[state->position++],
+                                     state->node.ss.ss_ScanTupleSlot, false);
     state->n_paused -= state->n_paused > 0;
     return state->is_exhausted ? NULL : ExecProcNode(outerPlanState(state));
 }
@@ -193,7 +228,7 @@ static void restart(CustomScanState *node)
 {
     AnnBatchState *state = (AnnBatchState *)node;
 
-    state->n_rows = state->next = 0;
+    state->present.n_rows = state->next.n_rows = 0;
     state->most_rows = FIRST_BLOCK_ROWS;
     state->is_exhausted = false;
     if (!outerPlanState(node)->chgParam)

@@ -9,28 +9,40 @@
 #define MAX_BLOCK_QUERIES 1024
 #define NO_ANSWER PG_UINT32_MAX
 
+typedef struct QueryBlock {
+    MemoryContext context;
+    AnnMetaHeader header;
+    AnnQuestion question;
+    AnnAnswer *answers;
+    uint32 *numbers;  /* of each vector's query and answer */
+    uint32 n_vectors; /* 0 where there are no answers to be had */
+} QueryBlock;
+
 struct AnnAhead {
-    MemoryContext context; /* of the block */
+    Relation index;
 
     /* What the scan asked first for the latest row. A second question is a rerun's. */
     AnnQuestion model;
     uint32 dims; /* 0 while there is no model */
     bool wants_model;
 
-    AnnQuestion question;
-    AnnAnswer *answers;
-    uint32 *numbers; /* of each vector's query and answer */
-    uint32 n_vectors;
+    QueryBlock present;
+    QueryBlock next;
+    AnnCourier *courier;
     uint32 position;
     uint32 n_taken;
 };
 
-AnnAhead *ann_ahead_create(void)
+AnnAhead *ann_ahead_create(Relation index)
 {
     AnnAhead *ahead = palloc0(sizeof(*ahead));
 
-    ahead->context =
+    ahead->index = index;
+    ahead->present.context =
         AllocSetContextCreate(CurrentMemoryContext, "ann read-ahead", ALLOCSET_DEFAULT_SIZES);
+    ahead->next.context =
+        AllocSetContextCreate(CurrentMemoryContext, "ann read-ahead", ALLOCSET_DEFAULT_SIZES);
+    ahead->courier = ann_courier_create();
     ahead->wants_model = true;
     return ahead;
 }
@@ -42,41 +54,61 @@ uint32 ann_ahead_most_queries(const AnnAhead *ahead)
     return ahead->dims == 0 ? 0 : (uint32)Min(BLOCK_BYTES / bytes, MAX_BLOCK_QUERIES);
 }
 
-static void prepare_queries(AnnAhead *ahead, Relation index, uint32 width,
-                            const AnnVector *const *vectors, uint32 n_vectors)
+static void read_queries(QueryBlock *block, const AnnColumn *column,
+                         const AnnVector *const *vectors)
 {
-    AnnColumn column = ann_column(index);
-    float *queries = palloc(sizeof(float) * ahead->dims * n_vectors);
+    size_t dims = block->header.dims;
+    float *queries = palloc(sizeof(float) * dims * block->n_vectors);
 
-    ahead->question = ahead->model;
-    ahead->question.queries = queries;
-    ahead->question.n_queries = 0;
-    ahead->numbers = palloc(sizeof(uint32) * n_vectors);
-    for (uint32 i = 0; i < n_vectors; i++) {
-        float *query = queries + (size_t)ahead->question.n_queries * ahead->dims;
-        bool is_ranked = vectors[i] && ann_column_width(&column, vectors[i]) == width &&
-                         ann_column_read(&column, vectors[i], query) == ANN_ROW_RANKED;
+    block->question.queries = queries;
+    block->question.n_queries = 0;
+    block->numbers = palloc(sizeof(uint32) * block->n_vectors);
+    for (uint32 i = 0; i < block->n_vectors; i++) {
+        float *query = queries + block->question.n_queries * dims;
+        bool is_ranked = vectors[i] &&
+                         ann_column_width(column, vectors[i]) == block->header.width &&
+                         ann_column_read(column, vectors[i], query) == ANN_ROW_RANKED;
 
-        ahead->numbers[i] = is_ranked ? ahead->question.n_queries++ : NO_ANSWER;
+        block->numbers[i] = is_ranked ? block->question.n_queries++ : NO_ANSWER;
     }
 }
 
-void ann_ahead_search(AnnAhead *ahead, Relation index, const AnnVector *const *vectors,
-                      uint32 n_vectors)
+void ann_ahead_prepare(AnnAhead *ahead, const AnnVector *const *vectors, uint32 n_vectors,
+                       bool is_early)
 {
-    MemoryContextReset(ahead->context);
-    ahead->n_vectors = ahead->n_taken = 0;
-    if (n_vectors > ann_ahead_most_queries(ahead))
+    QueryBlock *block = &ahead->next;
+
+    ann_courier_abandon(ahead->courier);
+    MemoryContextReset(block->context);
+    *block = (QueryBlock){block->context};
+    if (n_vectors == 0 || n_vectors > ann_ahead_most_queries(ahead))
         return;
 
-    MemoryContext caller = MemoryContextSwitchTo(ahead->context);
-    AnnMetaHeader header = ann_meta_read_header(index);
+    MemoryContext caller = MemoryContextSwitchTo(block->context);
+    AnnColumn column = ann_column(ahead->index);
 
-    prepare_queries(ahead, index, header.width, vectors, n_vectors);
-    ahead->answers = palloc(sizeof(AnnAnswer) * n_vectors);
-    if (ahead->question.n_queries > 0 && ann_ask(index, &header, &ahead->question, ahead->answers))
-        ahead->n_vectors = n_vectors;
+    *block = (QueryBlock){block->context, ann_meta_read_header(ahead->index), ahead->model,
+                          palloc(sizeof(AnnAnswer) * n_vectors), .n_vectors = n_vectors};
+    read_queries(block, &column, vectors);
     MemoryContextSwitchTo(caller);
+    if (block->question.n_queries == 0)
+        block->n_vectors = 0;
+    else if (is_early)
+        ann_courier_send(ahead->courier, ahead->index, &block->header, &block->question);
+}
+
+void ann_ahead_advance(AnnAhead *ahead)
+{
+    QueryBlock block = ahead->next;
+    MemoryContext caller = MemoryContextSwitchTo(block.context);
+
+    if (block.n_vectors > 0 && !ann_courier_collect(ahead->courier, block.answers) &&
+        !ann_ask(ahead->index, &block.header, &block.question, block.answers))
+        block.n_vectors = 0;
+    MemoryContextSwitchTo(caller);
+    ahead->next = (QueryBlock){ahead->present.context};
+    ahead->present = block;
+    ahead->n_taken = 0;
 }
 
 void ann_ahead_seek(AnnAhead *ahead, uint32 position)
@@ -90,19 +122,21 @@ uint32 ann_ahead_count_taken(const AnnAhead *ahead)
     return ahead->n_taken;
 }
 
-static bool is_same_question(const AnnAhead *ahead, uint32 number, const AnnQuestion *question)
+static bool is_same_question(const QueryBlock *block, uint32 number, const AnnQuestion *question)
 {
-    const float *query = ahead->question.queries + (size_t)number * ahead->dims;
+    const float *query = block->question.queries + (size_t)number * block->header.dims;
 
     /* NOLINTBEGIN(bugprone-suspicious-memory-comparison): equal bits are what is meant */
-    return question->mask == ahead->question.mask &&
-           memcmp(&question->params, &ahead->question.params, sizeof(question->params)) == 0 &&
-           memcmp(question->queries, query, sizeof(float) * ahead->dims) == 0;
+    return question->mask == block->question.mask &&
+           memcmp(&question->params, &block->question.params, sizeof(question->params)) == 0 &&
+           memcmp(question->queries, query, sizeof(float) * block->header.dims) == 0;
     /* NOLINTEND(bugprone-suspicious-memory-comparison) */
 }
 
 bool ann_ahead_take(AnnAhead *ahead, const AnnQuestion *question, uint32 dims, AnnAnswer *answer)
 {
+    const QueryBlock *block = &ahead->present;
+
     if (ahead->wants_model) {
         ahead->model = *question;
         ahead->dims = dims;
@@ -110,21 +144,21 @@ bool ann_ahead_take(AnnAhead *ahead, const AnnQuestion *question, uint32 dims, A
     }
 
     uint32 number =
-        ahead->position < ahead->n_vectors ? ahead->numbers[ahead->position] : NO_ANSWER;
+        ahead->position < block->n_vectors ? block->numbers[ahead->position] : NO_ANSWER;
 
-    if (number == NO_ANSWER || !is_same_question(ahead, number, question))
+    if (number == NO_ANSWER || !is_same_question(block, number, question))
         return false;
-    *answer = ahead->answers[number];
+    *answer = block->answers[number];
 
     size_t bytes = answer->result.n_candidates * sizeof(AnnCandidate);
 
     answer->candidates = memcpy(palloc(bytes), answer->candidates, bytes);
-    answer->result.engine_ns /= ahead->question.n_queries;
+    answer->result.engine_ns /= block->question.n_queries;
     ahead->n_taken++;
     return true;
 }
 
 void ann_ahead_forget(AnnAhead *ahead)
 {
-    ahead->dims = ahead->n_vectors = 0;
+    ahead->dims = ahead->present.n_vectors = ahead->next.n_vectors = 0;
 }

@@ -1,6 +1,8 @@
 /*
  * First rounds that were searched in a block, before their scans asked for them. A scan takes an
  * answer only if it has the very same question, so a wrong guess costs nothing but time.
+ *
+ * There are two blocks: the one in use, and the next, which the engine searches meanwhile.
  */
 #ifndef ANN_AHEAD_H
 #define ANN_AHEAD_H
@@ -10,16 +12,21 @@
 
 typedef struct AnnAhead AnnAhead;
 
-AnnAhead *ann_ahead_create(void);
+/* It lasts as long as the current memory context. */
+AnnAhead *ann_ahead_create(Relation index);
 
 /* The most queries worth a block, going by what the scan last asked. 0 if it has asked nothing. */
 uint32 ann_ahead_most_queries(const AnnAhead *ahead);
-/* Searches as the scan last did, for each vector that is not NULL and that a device can rank. */
-void ann_ahead_search(AnnAhead *ahead, Relation index, const AnnVector *const *vectors,
-                      uint32 n_vectors);
-/* Says which of those vectors the next scan is expected to have. */
+/*
+ * Makes the next block, which asks what the scan last did of each vector that is not NULL and that
+ * a device can rank. It is sent at once if it will not be needed for a while.
+ */
+void ann_ahead_prepare(AnnAhead *ahead, const AnnVector *const *vectors, uint32 n_vectors,
+                       bool is_early);
+/* Gets the next block's answers, and puts it to use. */
+void ann_ahead_advance(AnnAhead *ahead);
+/* Says which vector of the block in use the next scan is expected to have. */
 void ann_ahead_seek(AnnAhead *ahead, uint32 position);
-/* How many answers of the latest block were taken. */
 uint32 ann_ahead_count_taken(const AnnAhead *ahead);
 
 /* For a scan's first round. The candidates are palloc'd. */
