@@ -94,8 +94,8 @@ stop:
 bench: extension $(BENCH_CLIENT)
 	@$(RUN) bench $(ARGS)
 
-bench-inserts: extension
-	@$(RUN) bench.inserts $(ARGS)
+bench-inserts bench-planning: bench-%: extension
+	@$(RUN) bench.$* $(ARGS)
 
 bundle: unit-programs $(BENCH_CLIENT)
 	@$(RUN) bundle.pack build/ann-bundle.pyz
@@ -188,4 +188,5 @@ lint-mypy:
 comma = ,
 
 .PHONY: demo test test-clients test-package start psql stop bench bundle lint extension \
-	test-sanitized test-threads fuzz bench-inserts old-extension unit-programs $(LINTERS)
+	test-sanitized test-threads fuzz bench-inserts bench-planning old-extension \
+	unit-programs $(LINTERS)

@@ -54,6 +54,8 @@ def measure(cluster: Cluster, dataset: Dataset, metric: str, options: Options) -
             sweep.measure(method)
             plot.write(run, options.output)
         sweep.measure_filters(SORTING)
+        if options.scan:
+            sweep.measure_scan()
         run.complete = True
     except Exception:
         print(f"The server's log ends:\n{cluster.log()[-2000:]}")

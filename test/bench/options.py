@@ -34,6 +34,7 @@ class Options:
     seconds: float
     batch: int | None
     filters: bool
+    scan: bool
     one_build: bool
     restart: bool
     memory: bool
@@ -113,6 +114,7 @@ def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=duration, default=1.0, help="for each measurement (%(default)s)")
     add("--batch", type=positive, help="also time so many searches in one LATERAL statement")
     add("--filters", action="store_true", help="also time filters, which adds two columns")
+    add("--scan", action="store_true", help="also time a sequential scan")
     output = Path("build/bench")
     add("--output", type=Path, default=output, help="folder for the results (%(default)s)")
 

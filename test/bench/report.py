@@ -43,7 +43,7 @@ def builds_table(run: Run) -> str:
         queries = (result.first_query_ms, result.restart_query_ms)
         return [result.method, *map(number, builds + queries)]
 
-    return table(headings, [row(result) for result in run.methods])
+    return table(headings, [row(result) for result in run.methods if result.build_seconds])
 
 
 def sweep_table(run: Run) -> str:

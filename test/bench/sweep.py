@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench import batches, server
 from bench.filters import FilterBench
@@ -61,6 +61,14 @@ class Sweep:
             result.restart_query_ms = self._first_query_ms()
             server.read_whole_table(self.cluster)
         self.cluster.execute(f"DROP INDEX {INDEX}")
+
+    def measure_scan(self) -> None:
+        result = MethodResult("no index")
+        options = replace(self.options, clients=self.options.clients[:2])
+        with LoadGenerator(self.cluster, self._query("$1"), self.dataset.queries, options) as load:
+            load.begin_point("RESET ALL")
+            result.points.append(self._measure_point(load, "sequential scan", options.clients))
+        self.run.methods.append(result)
 
     def measure_filters(self, method: str) -> None:
         if self.filters:
@@ -174,14 +182,14 @@ class Sweep:
                     with step("Warming up"):
                         load.warm_up(max(options.clients), options.seconds)
                         load.warm_up(1, options.seconds / 2)
-                result.points.append(self._measure_point(load, name))
+                result.points.append(self._measure_point(load, name, options.clients))
                 self.save()
                 if result.method == PEER and result.points[-1].recall >= ENOUGH_PEER_RECALL:
                     break
 
-    def _measure_point(self, load: LoadGenerator, name: str) -> Point:
+    def _measure_point(self, load: LoadGenerator, name: str, client_counts: list[int]) -> Point:
         runs = {}
-        for clients in self.options.clients:
+        for clients in client_counts:
             load.run(clients, LEAD_IN * self.options.seconds)
             runs[clients] = load.run(clients, self.options.seconds)
         speeds = {clients: run.queries_per_second for clients, run in runs.items()}
