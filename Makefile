@@ -81,6 +81,11 @@ endef
 $(foreach folder,$(sort $(dir $(wildcard test/unit/*/*.c))), \
 	$(eval $(call unit_program,$(notdir $(folder:/=)))))
 
+unit: $(OBJ_DIR)/unit/stand-in.so
+$(OBJ_DIR)/unit/stand-in.so: $(OBJ_DIR)/test/stand_in/device.o $(ENGINE_LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) $(NATIVE_CFLAGS) -shared -Wl,-Bsymbolic $^ $(NATIVE_LIBS) -o $@
+
 $(OBJ_DIR)/fuzz-%: $(OBJ_DIR)/test/fuzz/%.o $(ENGINE_LIBRARY) \
 		$(call native_objects,$(filter-out %/main.c,$(wildcard src/engine/server/*.c)))
 	$(CC) $(NATIVE_CFLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(ENGINE_LIBRARY) $(NATIVE_LIBS) -o $@

@@ -158,7 +158,7 @@ static AnnStatus seal(AnnBuild *build, const atomic_bool *cancelled, AnnBuilt *b
     build->expected_rows -= ANN_MIN(build->expected_rows, input->n_ranked);
     await_uploads(build);
 
-    AnnQueue *queue = ann_pool_borrow_queue(pool);
+    AnnQueue *queue = ann_pool_borrow_queue_for_long(pool);
 
     ann_segment_build(queue, input, &built->segment);
     if (input->rows)

@@ -13,7 +13,7 @@
 #include "engine/server/servers.h"
 #include "protocol/clock.h"
 
-#define STUCK_SEARCH_NS (30 * ANN_NS_PER_S)
+#define STUCK_NS (30 * ANN_NS_PER_S)
 #define SWEEP_SECONDS 2
 #define ACCEPT_PAUSE_US 10000
 
@@ -47,14 +47,15 @@ static void set_up_process(void)
     }
 }
 
-/* Echoes the supervisor's checks while searches make progress, and leaves when it does. */
+/* Echoes the supervisor's checks while searches and transfers make progress, and leaves when it
+ * does. */
 static void *answer_supervisor(void *unused)
 {
     char check;
 
     (void)unused;
     while (ann_message_receive(ANN_ENGINE_SUPERVISOR_FD, &check, 1, NULL))
-        if (ann_servers_longest_wait_ns() < STUCK_SEARCH_NS)
+        if (ann_servers_longest_wait_ns() < STUCK_NS && ann_pools_longest_wait_ns() < STUCK_NS)
             ann_message_send(ANN_ENGINE_SUPERVISOR_FD, &check, 1, -1);
     _exit(0);
 }

@@ -6,14 +6,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "protocol/clock.h"
+
 #define MB ((size_t)1 << 20)
 
 /* Automatic limits. The rest is for scratch, and on the host for PostgreSQL. */
 #define GPU_SHARE 0.8
 #define HOST_SHARE 0.4
 
-static AnnPool gpu_pool;
-static AnnPool host_pool;
+/* The supervisor's checks take this lock from the start. */
+static AnnPool gpu_pool = {.queue_lock = PTHREAD_MUTEX_INITIALIZER};
+static AnnPool host_pool = {.queue_lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* A container's limit, where that is lower than the machine's memory. */
 static size_t host_memory_bytes(const AnnDevice *cpu)
@@ -41,14 +44,17 @@ static bool open_pool(AnnPool *pool, const AnnDevice *device, uint32_t limit_mb,
     pool->n_idle_queues = pool->n_queues = 1;
     pool->device = device;
     pool->limit_bytes = limit_mb ? limit_mb * MB : (size_t)automatic_bytes;
-    pthread_mutex_init(&pool->queue_lock, NULL);
     pthread_cond_init(&pool->queue_returned, NULL);
     return true;
 }
 
 static const AnnDevice *open_gpu(const char *library_path, AnnError *error)
 {
-    void *library = dlopen(library_path, RTLD_NOW | RTLD_LOCAL);
+    /* It stays open until the engine ends. */
+    static void *library;
+
+    library = dlopen(library_path, RTLD_NOW | RTLD_LOCAL);
+
     AnnCudaOpen *open_cuda = library ? (AnnCudaOpen *)dlsym(library, ANN_CUDA_OPEN_SYMBOL) : NULL;
 
     if (!open_cuda) {
@@ -121,7 +127,7 @@ AnnStatus ann_pool_refuse(const AnnPool *pool, size_t bytes, AnnError *error)
                     pool->limit_bytes / MB);
 }
 
-AnnQueue *ann_pool_borrow_queue(AnnPool *pool)
+static AnnQueue *borrow(AnnPool *pool, bool is_short)
 {
     AnnError ignored = {0};
     AnnQueue *queue = NULL;
@@ -136,8 +142,32 @@ AnnQueue *ann_pool_borrow_queue(AnnPool *pool)
             pthread_cond_wait(&pool->queue_returned, &pool->queue_lock);
         queue = pool->idle_queues[--pool->n_idle_queues];
     }
+    if (is_short)
+        pool->loans[pool->n_loans++] = (AnnLoan){queue, ann_clock_ns()};
     pthread_mutex_unlock(&pool->queue_lock);
     return queue;
+}
+
+AnnQueue *ann_pool_borrow_queue(AnnPool *pool)
+{
+    return borrow(pool, true);
+}
+
+AnnQueue *ann_pool_borrow_queue_for_long(AnnPool *pool)
+{
+    return borrow(pool, false);
+}
+
+int64_t ann_pools_longest_wait_ns(void)
+{
+    int64_t now_ns = ann_clock_ns();
+    int64_t oldest_ns = now_ns;
+
+    pthread_mutex_lock(&gpu_pool.queue_lock);
+    for (uint32_t i = 0; i < gpu_pool.n_loans; i++)
+        oldest_ns = ANN_MIN(oldest_ns, gpu_pool.loans[i].since_ns);
+    pthread_mutex_unlock(&gpu_pool.queue_lock);
+    return now_ns - oldest_ns;
 }
 
 AnnStatus ann_pool_return_queue(AnnPool *pool, AnnQueue *queue, AnnError *error)
@@ -147,6 +177,9 @@ AnnStatus ann_pool_return_queue(AnnPool *pool, AnnQueue *queue, AnnError *error)
     AnnStatus status = ann_queue_collect(queue, error);
 
     pthread_mutex_lock(&pool->queue_lock);
+    for (uint32_t i = 0; i < pool->n_loans; i++)
+        if (pool->loans[i].queue == queue)
+            pool->loans[i] = pool->loans[--pool->n_loans];
     pool->idle_queues[pool->n_idle_queues++] = queue;
     pthread_cond_signal(&pool->queue_returned);
     pthread_mutex_unlock(&pool->queue_lock);

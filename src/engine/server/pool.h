@@ -10,6 +10,11 @@
 
 #define ANN_POOL_QUEUES 32
 
+typedef struct AnnLoan {
+    const AnnQueue *queue;
+    int64_t since_ns;
+} AnnLoan;
+
 typedef struct AnnPool {
     const AnnDevice *device;
     size_t limit_bytes;
@@ -20,6 +25,8 @@ typedef struct AnnPool {
     AnnQueue *idle_queues[ANN_POOL_QUEUES];
     uint32_t n_idle_queues;
     uint32_t n_queues;
+    AnnLoan loans[ANN_POOL_QUEUES]; /* those that should be short */
+    uint32_t n_loans;
 } AnnPool;
 
 AnnStatus ann_pools_open(const AnnEngineStart *start, AnnError *error);
@@ -37,7 +44,12 @@ AnnStatus ann_pool_refuse(const AnnPool *pool, size_t bytes, AnnError *error);
  * a second or for a backend while it holds one, nor for a queue while it holds an index's lock.
  */
 AnnQueue *ann_pool_borrow_queue(AnnPool *pool);
+/* The same for training, which may take any time. */
+AnnQueue *ann_pool_borrow_queue_for_long(AnnPool *pool);
 AnnStatus ann_pool_return_queue(AnnPool *pool, AnnQueue *queue, AnnError *error);
+
+/* How long the GPU has been on its oldest short task. A CPU does not hang, but may be slow. */
+int64_t ann_pools_longest_wait_ns(void);
 
 /* Releases device memory through a borrowed queue. */
 void ann_pool_release(AnnPool *pool, void *block);
