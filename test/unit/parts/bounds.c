@@ -18,7 +18,10 @@ static const struct {
 
 static const char *kind_name(AnnPartKind kind)
 {
-    return kind == ANN_PART_LOG ? "log" : kind == ANN_PART_FLAT ? "flat" : "ivfpq";
+    return kind == ANN_PART_LOG     ? "log"
+           : kind == ANN_PART_FLAT  ? "flat"
+           : kind == ANN_PART_GRAPH ? "graph"
+                                    : "ivfpq";
 }
 
 /* The first query is a row, so that a distance of zero is among those checked. */
@@ -37,7 +40,10 @@ static void check_data(AnnQueue *queue, AnnPartKind kind, Recipe recipe, size_t 
            sizeof(float) * table.dims);
     prepare_table(&table);
 
-    AnnPart *part = make_part(queue, &table, (Build){kind, .options.kmeans_n_iters = 3});
+    AnnPart *part = make_part(
+        queue, &table,
+        (Build){
+            kind, {.kmeans_n_iters = 3, .graph_degree = 8, .quantization = 1 + data % 3}, NULL});
 
     if (part) {
         check_exact(queue, part, &table, 10);
@@ -59,12 +65,15 @@ static void test_all_data(AnnQueue *queue, AnnMetric metric)
             check_data(queue, ANN_PART_FLAT, recipe, data);
             check_data(queue, ANN_PART_LOG, recipe, data);
         }
+
         /* One width has codes that are nearly exact, which leaves only rounding to cover. */
-        check_data(queue, ANN_PART_IVFPQ,
-                   (Recipe){metric, .dims = data % 2 ? 2 : 35,
-                            .n_rows = DATA[data].shape == SHAPE_ALL_SCALES ? 4500 : 2100,
-                            .n_queries = 8},
-                   data);
+        Recipe trained = {metric, .dims = data % 2 ? 2 : 35,
+                          .n_rows = DATA[data].shape == SHAPE_ALL_SCALES ? 4500 : 2100,
+                          .n_queries = 8};
+
+        if (metric != ANN_METRIC_L1)
+            check_data(queue, ANN_PART_IVFPQ, trained, data);
+        check_data(queue, ANN_PART_GRAPH, trained, data);
     }
 }
 
@@ -136,6 +145,8 @@ void test_bounds(AnnQueue *queue)
         test_distant_queries(queue, ANN_PART_FLAT, METRICS[m]);
         test_distant_queries(queue, ANN_PART_IVFPQ, METRICS[m]);
     }
+    test_all_data(queue, ANN_METRIC_L1);
+    test_distant_queries(queue, ANN_PART_FLAT, ANN_METRIC_L1);
     test_tightness(queue, (Recipe){ANN_METRIC_L2, .scale = 1, .offset = 1000});
     for (size_t i = 0; i < COUNT(FEW); i++)
         test_few_rows(queue, FEW[i]);

@@ -9,7 +9,8 @@
 #define MAX_OPERATIONS_AFTER_CANCEL 80
 
 static const Recipe SMALL = {ANN_METRIC_INNER_PRODUCT, SHAPE_TOPICS, 6, 2048, .n_queries = 2};
-static const AnnBuildOptions QUICK = {.pq_dim = 3, .pq_bits = 4, .kmeans_n_iters = 2};
+static const AnnBuildOptions QUICK = {
+    .pq_dim = 3, .pq_bits = 4, .kmeans_n_iters = 2, .graph_degree = 8};
 
 /* Each copy has a block of its own size, so that a sanitizer sees any read beyond it. */
 static void check_refused(AnnQueue *queue, const Table *table, const char *stored, size_t size)
@@ -83,9 +84,9 @@ static void test_damage(AnnQueue *queue, AnnPartKind kind)
     free_table(&table);
 }
 
-static void test_cancellation(AnnQueue *queue)
+static void test_cancellation(AnnQueue *queue, AnnPartKind kind)
 {
-    if (!begin_case("failures: a build can be cancelled at any point"))
+    if (!begin_case("failures: a build of kind %d can be cancelled at any point", kind))
         return;
 
     Table table = make_table(SMALL);
@@ -95,7 +96,7 @@ static void test_cancellation(AnnQueue *queue)
         Faults *faults = start_faults(queue);
 
         faults->operations_left = step;
-        bytes = build_bytes(queue, &table, (Build){ANN_PART_IVFPQ, QUICK, &faults->cancelled});
+        bytes = build_bytes(queue, &table, (Build){kind, QUICK, &faults->cancelled});
         CHECK(faults->n_operations <= step + MAX_OPERATIONS_AFTER_CANCEL,
               "%ld operations ran, though cancelled after %ld", faults->n_operations, step);
         queue->device->release(queue, bytes.data);
@@ -176,7 +177,10 @@ void test_failures(AnnQueue *queue)
 {
     test_damage(queue, ANN_PART_FLAT);
     test_damage(queue, ANN_PART_IVFPQ);
-    test_cancellation(queue);
+    test_damage(queue, ANN_PART_GRAPH);
+    test_cancellation(queue, ANN_PART_IVFPQ);
+    test_cancellation(queue, ANN_PART_GRAPH);
+    test_build_without_memory(queue, ANN_PART_GRAPH, ANN_CODEBOOK_AUTO);
     test_build_without_memory(queue, ANN_PART_FLAT, ANN_CODEBOOK_AUTO);
     test_build_without_memory(queue, ANN_PART_IVFPQ, ANN_CODEBOOK_SUBSPACE);
     test_build_without_memory(queue, ANN_PART_IVFPQ, ANN_CODEBOOK_CLUSTER);

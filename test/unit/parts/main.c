@@ -19,7 +19,9 @@ static int n_failed;
 
 const char *metric_name(AnnMetric metric)
 {
-    return metric == ANN_METRIC_L2 ? "l2" : metric == ANN_METRIC_COSINE ? "cosine" : "ip";
+    static const char *const NAMES[] = {"l2", "ip", "cosine", "l1"};
+
+    return NAMES[metric - ANN_METRIC_L2];
 }
 
 void *allocate(size_t count, size_t item_bytes)
@@ -92,6 +94,7 @@ static void test_device(const AnnDevice *device)
     printf("parts on %s\n", device_name);
     test_bounds(queue);
     test_recall(queue);
+    test_graphs(queue);
     test_options(queue);
     test_changes(queue);
     test_failures(queue);

@@ -171,8 +171,21 @@ static void check_mean_recall(const Table *table, const AnnSearchParams *params,
     double standard_error = sqrt(fmax(squares / n - mean * mean, 0) / n);
 
     CHECK(mean + 2 * standard_error >= params->target_recall,
-          "recall@%u is %.4f, not %g, with %u probes and a window of %u", params->k, mean,
-          params->target_recall, effort.probe.n_probes, effort.window);
+          "recall@%u is %.4f, not %g, with %u probes, a beam of %u and a window of %u", params->k,
+          mean, params->target_recall, effort.probe.n_probes, effort.walk.beam, effort.window);
+}
+
+/* What is not an estimate must be a true bound. */
+static bool check_claims(const Table *table, uint32_t query, const AnnCandidate *candidates,
+                         uint32_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (candidates[i].kind == ANN_CANDIDATE_BOUNDED)
+            check_within(table, row_of(candidates[i].tid), query, candidates[i].lower,
+                         candidates[i].upper);
+        else if (!CHECK(candidates[i].upper == INFINITY, "an estimate has an upper bound"))
+            return false;
+    return true;
 }
 
 AnnEffort check_recall(AnnQueue *queue, const AnnPart *part, const Table *table,
@@ -188,9 +201,7 @@ AnnEffort check_recall(AnnQueue *queue, const AnnPart *part, const Table *table,
         const AnnCandidate *candidates = answers.candidates + q * effort.window;
 
         valid = check_listing(table, candidates, answers.n_found[q], found) &&
-                CHECK(answers.n_found[q] == 0 ||
-                          candidates[answers.n_found[q] - 1].kind == ANN_CANDIDATE_ESTIMATED,
-                      "an estimate passes for a bound");
+                check_claims(table, q, candidates, answers.n_found[q]);
     }
     if (valid)
         check_mean_recall(table, &params, effort, answers);

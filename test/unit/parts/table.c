@@ -161,6 +161,17 @@ double operator_distance(const Table *table, uint32_t row, uint32_t query, int o
     if (table->metric == ANN_METRIC_L2)
         return sqrt((double)sum_terms(a, b, dims, true, order));
 
+    if (table->metric == ANN_METRIC_L1) {
+        float sum = 0;
+
+        for (size_t i = 0; i < dims; i++) {
+            size_t at = order == 2 ? dims - 1 - i : i;
+
+            sum += fabsf(a[at] - b[at]);
+        }
+        return sum;
+    }
+
     double dot = sum_terms(a, b, dims, false, order);
 
     if (table->metric == ANN_METRIC_INNER_PRODUCT)
