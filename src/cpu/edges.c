@@ -1,7 +1,8 @@
 /* Operations on tables of row numbers, which never look at a vector. */
 #include "cpu/cpu.h"
 
-#define PRUNE_ROWS 256
+/* Each task clears a byte for every row, so tasks grow with the table. */
+#define PRUNE_TASKS 512
 /* A cache line of each row serves this many columns. */
 #define COLUMN_TILE 16
 
@@ -55,18 +56,23 @@ static void count_detours(const PruneJob *job, uint32_t *detours, const uint32_t
 {
     for (size_t j = 0; j < count; j++) {
         numbers[own[j]] = (uint8_t)j;
-        __builtin_prefetch(job->nearest + own[j] * job->k);
+        for (size_t r = 0; r < job->k; r += 16)
+            __builtin_prefetch(job->nearest + own[j] * job->k + r);
     }
     for (size_t i = 0; i < count; i++) {
         const uint32_t *onward = job->nearest + own[i] * job->k;
         size_t n_onward = count_edges(onward, job->k);
+        uint8_t shortcuts[ANN_MAX_NEIGHBOURS];
+        size_t n_shortcuts = 0;
 
+        /* Without a branch, since none could be predicted. */
         for (size_t r = 0; r < n_onward; r++) {
-            size_t j = numbers[onward[r]];
+            uint8_t j = shortcuts[n_shortcuts] = numbers[onward[r]];
 
-            if (j > ANN_MAX(i, r))
-                detours[j]++;
+            n_shortcuts += j > ANN_MAX(i, r);
         }
+        for (size_t s = 0; s < n_shortcuts; s++)
+            detours[shortcuts[s]]++;
     }
     for (size_t j = 0; j < count; j++)
         numbers[own[j]] = 0;
@@ -98,7 +104,8 @@ static void prune_rows(const void *context, size_t task, void *scratch)
     const PruneJob *job = context;
 
     memset(scratch, 0, job->n_rows);
-    for (size_t row = task * PRUNE_ROWS; row < ANN_MIN((task + 1) * PRUNE_ROWS, job->n_rows); row++)
+    for (size_t row = task * job->n_rows / PRUNE_TASKS;
+         row < (task + 1) * job->n_rows / PRUNE_TASKS; row++)
         prune_row(job, row, scratch);
 }
 
@@ -107,8 +114,7 @@ void ann_cpu_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint
 {
     PruneJob job = {edges, nearest, degree, k, n_rows};
 
-    ann_cpu_run(queue, (AnnLoop){.run = prune_rows,
-                                 .job = &job,
-                                 .n_tasks = ANN_DIV_CEIL(job.n_rows, PRUNE_ROWS),
-                                 .scratch_bytes = n_rows});
+    ann_cpu_run(
+        queue,
+        (AnnLoop){.run = prune_rows, .job = &job, .n_tasks = PRUNE_TASKS, .scratch_bytes = n_rows});
 }

@@ -15,9 +15,16 @@ typedef struct PairJob {
 typedef struct Side {
     size_t count;
     uint32_t rows[ANN_MAX(POINT_TILE, TARGET_TILE)];
-    AnnFlatTerms terms[ANN_MAX(POINT_TILE, TARGET_TILE)];
+    /* Their terms, apart, so that loops over them vectorise. */
+    float norms2[ANN_MAX(POINT_TILE, TARGET_TILE)];
+    float scales[ANN_MAX(POINT_TILE, TARGET_TILE)];
     float *widened; /* [count][width], unless they are bits */
 } Side;
+
+static AnnFlatTerms terms_of(const Side *side, size_t i)
+{
+    return (AnnFlatTerms){side->norms2[i], side->scales[i], 0};
+}
 
 static void load_side(const PairJob *job, Side *side, const AnnFlat *flat, const uint32_t *rows,
                       size_t first, size_t count)
@@ -27,7 +34,8 @@ static void load_side(const PairJob *job, Side *side, const AnnFlat *flat, const
     side->count = count;
     for (size_t i = 0; i < count; i++) {
         side->rows[i] = rows ? rows[first + i] : (uint32_t)(first + i);
-        side->terms[i] = flat->terms[side->rows[i]];
+        side->norms2[i] = flat->terms[side->rows[i]].norm2;
+        side->scales[i] = flat->terms[side->rows[i]].scale;
     }
     for (size_t i = 0; i < count && flat->encoding == ANN_ENCODING_HALVES; i++) {
         const char *ahead = ann_flat_row(flat, side->rows[ANN_MIN(i + 2, count - 1)]);
@@ -61,19 +69,25 @@ static float limit_score(const AnnLowest *best)
 }
 
 static void offer(const AnnPairing *pairing, AnnLowest *best, uint32_t row, AnnFlatTerms terms,
-                  const Side *targets, float *scores)
+                  const Side *targets, float *restrict scores)
 {
     uint32_t self = pairing->points.codes == pairing->targets.codes ? row : ANN_NO_ROW;
     AnnScore score = pairing->score;
     float limit = limit_score(best);
+    uint8_t is_close[TARGET_TILE] = {0};
     uint32_t close[TARGET_TILE];
     size_t n_close = 0;
 
     for (size_t j = 0; j < targets->count; j++)
-        scores[j] = ann_pair_score(score, terms, targets->terms[j], scores[j]);
-    for (uint32_t j = 0; j < targets->count; j++) {
-        close[n_close] = j;
-        n_close += scores[j] <= limit;
+        scores[j] = ann_pair_score(score, terms, terms_of(targets, j), scores[j]);
+    for (size_t j = 0; j < targets->count; j++)
+        is_close[j] = scores[j] <= limit;
+    /* Few are close, so eight flags are looked at together. */
+    for (uint32_t first = 0; first < targets->count; first += sizeof(uint64_t)) {
+        uint64_t flags;
+
+        for (memcpy(&flags, is_close + first, sizeof(flags)); flags; flags &= flags - 1)
+            close[n_close++] = first + (uint32_t)__builtin_ctzll(flags) / 8;
     }
     for (size_t i = 0; i < n_close; i++) {
         uint32_t target = targets->rows[close[i]];
@@ -112,7 +126,7 @@ static void pair_piece(const void *context, size_t task, void *memory)
                   piece.first_centroid + done, ANN_MIN(TARGET_TILE, piece.n_centroids - done));
         multiply(job, products, &points, &targets);
         for (size_t i = 0; i < points.count; i++)
-            offer(pairing, &best[i], points.rows[i], points.terms[i], &targets,
+            offer(pairing, &best[i], points.rows[i], terms_of(&points, i), &targets,
                   products + i * TARGET_TILE);
     }
     for (size_t i = 0; i < points.count; i++)

@@ -35,6 +35,10 @@ static void score_pending(Walker *walker)
     const AnnGraph *graph = walker->job->graph;
     float sums[ANN_STEP_ROWS];
 
+    for (size_t i = 0; i < walker->n_pending; i++) {
+        __builtin_prefetch(&graph->flat.terms[walker->pending[i]]);
+        __builtin_prefetch(ann_flat_row(&graph->flat, walker->pending[i]));
+    }
     walker->job->kernels->row_sums(sums, walker->query, &graph->flat,
                                    walker->scoring.score == ANN_SCORE_L1, walker->pending,
                                    walker->n_pending);
@@ -60,12 +64,12 @@ static void visit(Walker *walker, const uint32_t *rows, size_t n_rows)
     for (size_t i = 0; i < n_rows; i++) {
         uint32_t row = rows[i];
 
-        if (row >= flat->n_rows || walker->seen[row / 32] >> row % 32 & 1)
+        if (row >= flat->n_rows)
             continue;
+        /* Without a branch, since none could be predicted. */
+        walker->pending[walker->n_pending] = row;
+        walker->n_pending += ~walker->seen[row / 32] >> row % 32 & 1;
         walker->seen[row / 32] |= 1U << row % 32;
-        __builtin_prefetch(&flat->terms[row]);
-        __builtin_prefetch(ann_flat_row(flat, row));
-        walker->pending[walker->n_pending++] = row;
         if (walker->n_pending == ANN_STEP_ROWS)
             score_pending(walker);
     }

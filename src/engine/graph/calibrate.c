@@ -19,8 +19,8 @@
 /* A large segment is worth more measurements. The sum of a batch's beams grows with its rows. */
 #define LARGE_ROWS 200000
 #define BEAMS_PER_ROW 2
-#define FINE_STEP 1.1
-#define COARSE_STEP 1.35
+#define FINE_STEP 1.2
+#define COARSE_STEP 1.5
 
 /* Fills rows [first_k, end_k) of the settings. */
 typedef struct Trial {
@@ -30,6 +30,9 @@ typedef struct Trial {
     AnnTruth truth;
     size_t first_k;
     size_t end_k;
+    /* The beam before this one, and its recall with a window of k. */
+    uint32_t last_beam;
+    double last_recalls[ANN_CALIBRATED_KS];
 } Trial;
 
 static void search_piece(AnnQueue *queue, const void *context, const AnnBatch *piece, size_t first)
@@ -105,10 +108,36 @@ static bool can_prove_more(const AnnSetting *settings, size_t n_queries, uint32_
     return false;
 }
 
-/* Returns whether a wider beam could still do better. */
-static bool choose_settings(const Trial *trial, const AnnBatch *batch, uint32_t k,
-                            AnnSetting *settings)
+/* Between two beams, the share of rows missed falls about as a power of the beam. */
+static uint32_t narrow_beam(const Trial *trial, double last_recall, double recall, double target)
 {
+    if (last_recall <= 0 || last_recall >= target)
+        return trial->walk.beam;
+
+    double share = log((1 - last_recall) / (1 - target)) / log((1 - last_recall) / (1 - recall));
+
+    return (uint32_t)ceil(trial->last_beam *
+                          pow((double)trial->walk.beam / trial->last_beam, share));
+}
+
+static void offer_setting(const Trial *trial, size_t k_number, AnnSetting setting, double recall)
+{
+    AnnSetting *settings = trial->build->segment->info.calibration.settings[k_number];
+
+    for (size_t r = 0; r < ANN_CALIBRATED_RECALLS && ann_calibrated_recalls[r] <= recall; r++) {
+        if (setting.window == ann_calibrated_ks[k_number])
+            setting.breadth = narrow_beam(trial, trial->last_recalls[k_number], recall,
+                                          ann_calibrated_recalls[r]);
+        if (settings[r].breadth == 0 || cost(trial, setting) < cost(trial, settings[r]))
+            settings[r] = setting;
+    }
+}
+
+/* Returns whether a wider beam could still do better. */
+static bool choose_settings(Trial *trial, const AnnBatch *batch, size_t k_number)
+{
+    uint32_t k = ann_calibrated_ks[k_number];
+    const AnnSetting *settings = trial->build->segment->info.calibration.settings[k_number];
     const AnnTruth *truth = &trial->truth;
     Tally tally = {0};
     double missed = 0;
@@ -127,9 +156,9 @@ static bool choose_settings(const Trial *trial, const AnnBatch *batch, uint32_t 
         AnnSetting setting = {trial->walk.beam, tally.windows[w]};
         double recall = ann_safe_recall(tally.sums[w], tally.squares[w], tally.n_queries, k);
 
-        for (size_t r = 0; r < ANN_CALIBRATED_RECALLS && ann_calibrated_recalls[r] <= recall; r++)
-            if (settings[r].breadth == 0 || cost(trial, setting) < cost(trial, settings[r]))
-                settings[r] = setting;
+        offer_setting(trial, k_number, setting, recall);
+        if (w == 0)
+            trial->last_recalls[k_number] = recall;
         missed = (double)k * (double)tally.n_queries - tally.sums[w];
     }
     return missed > 0 && can_prove_more(settings, tally.n_queries, k);
@@ -139,7 +168,6 @@ static bool try_beam(Trial *trial, uint32_t beam)
 {
     const AnnSample *sample = &trial->build->sample;
     ANN_SCOPED AnnScope scope = {.queue = sample->queue};
-    AnnCalibration *calibration = &trial->build->segment->info.calibration;
     AnnTruth truth = trial->truth;
     size_t affordable = (size_t)sample->n_rows * BEAMS_PER_ROW / beam;
     bool can_improve = false;
@@ -156,8 +184,8 @@ static bool try_beam(Trial *trial, uint32_t beam)
         judge_hits(batch.hits + q * beam, beam, ann_truth_neighbours(&truth, q),
                    truth.n_neighbours);
     for (size_t i = trial->first_k; i < trial->end_k; i++)
-        can_improve |=
-            choose_settings(trial, &batch, ann_calibrated_ks[i], calibration->settings[i]);
+        can_improve |= choose_settings(trial, &batch, i);
+    trial->last_beam = beam;
     return can_improve;
 }
 
@@ -165,7 +193,8 @@ static void run_trial(const AnnGraphBuild *build, AnnTruth truth, size_t first_k
                       double step)
 {
     ANN_SCOPED AnnScope scope = {.queue = build->queue};
-    Trial trial = {build, ann_segment_graph(build->segment), {0}, truth, first_k, end_k};
+    Trial trial = {build, ann_segment_graph(build->segment), .truth = truth, .first_k = first_k,
+                   .end_k = end_k};
     uint32_t max_beam = ann_graph_max_beam(build->sample.n_rows);
     uint32_t beam = ANN_MAX(ann_calibrated_ks[first_k], MIN_BEAM);
 
