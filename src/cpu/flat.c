@@ -92,10 +92,22 @@ static void offer_tile(AnnBest *best, const SearchJob *job, AnnScoring scoring, 
                        size_t first, size_t n_rows)
 {
     const AnnFlatTerms *terms = job->flat->terms + first;
-    const uint32_t *dead = job->batch->dead;
+    AnnScoring fixed = {ANN_SCORE_L2, false, scoring.dims, scoring.query_norm};
+    float keys[ROW_TILE];
 
+    /* Halves have only these two scores. As constants, they let the loops vectorise. */
+    if (scoring.score == ANN_SCORE_L2) {
+        for (size_t i = 0; i < n_rows; i++)
+            keys[i] = ann_flat_hit(fixed, dots[i], terms[i], 0).key;
+    } else {
+        fixed.score = ANN_SCORE_DOT;
+        for (size_t i = 0; i < n_rows; i++)
+            keys[i] = ann_flat_hit(fixed, dots[i], terms[i], 0).key;
+    }
     for (size_t i = 0; i < n_rows; i++)
-        ann_best_offer(best, ann_flat_hit(scoring, dots[i], terms[i], first + i), dead);
+        if (keys[i] <= best->limit)
+            ann_best_offer(best, ann_flat_hit(scoring, dots[i], terms[i], first + i),
+                           job->batch->dead);
 }
 
 static void search_tile(Share *share, const SearchJob *job, size_t first, size_t n_rows)
