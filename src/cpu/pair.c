@@ -2,8 +2,8 @@
 #include "cpu/cpu.h"
 #include "cpu/ordered.h"
 
-#define POINT_TILE 256
 #define TARGET_TILE 256
+#define POINT_TILE TARGET_TILE /* one type holds either side */
 
 typedef struct PairJob {
     const AnnKernels *kernels;
@@ -14,10 +14,10 @@ typedef struct PairJob {
 
 typedef struct Side {
     size_t count;
-    uint32_t rows[ANN_MAX(POINT_TILE, TARGET_TILE)];
+    uint32_t rows[TARGET_TILE];
     /* Their terms, apart, so that loops over them vectorise. */
-    float norms2[ANN_MAX(POINT_TILE, TARGET_TILE)];
-    float scales[ANN_MAX(POINT_TILE, TARGET_TILE)];
+    float norms2[TARGET_TILE];
+    float scales[TARGET_TILE];
     float *widened; /* [count][width], unless they are bits */
 } Side;
 

@@ -10,7 +10,7 @@
 
 #define OPTION(field, type)                                                                        \
     {                                                                                              \
-#field, type, offsetof(AnnOptions, field)                                                  \
+        .optname = #field, .opttype = (type), .offset = offsetof(AnnOptions, field)                \
     }
 
 static relopt_kind ivfpq_kind;

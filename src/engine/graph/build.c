@@ -67,8 +67,9 @@ AnnStatus ann_graph_pair(const AnnGraphBuild *build, uint32_t *nearest, AnnPairi
     size_t most_pairs = (queue->device->is_gpu ? GPU_WORK_PER_STEP : CPU_WORK_PER_STEP) /
                         ANN_MAX(pairing.points.dims, 128);
 
-    if (pieces)
-        ann_cut_groups(pieces, pairing.groups, pairing.n_groups, PIECE_POINTS);
+    if (!pieces)
+        return queue->error.status;
+    ann_cut_groups(pieces, pairing.groups, pairing.n_groups, PIECE_POINTS);
     pairing.score = build->space_score;
     for (size_t next = 0; next < n_pieces && !ann_poll(queue, build->sample.cancelled);) {
         pairing.groups = pieces + next;

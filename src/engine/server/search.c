@@ -142,7 +142,7 @@ static void search_locked(AnnQueue *queue, const AnnResident *resident, const An
         ann_fail(&queue->error, ANN_TOO_LARGE, "the answer needs more room");
         return;
     }
-    if (plan.result.n_candidates > 0)
+    if (plan.result.n_candidates > 0 && batch->n_queries > 0)
         search_parts(queue, resident, &plan, batch);
 
     int64_t elapsed_ns = ann_clock_ns() - start_ns;

@@ -47,7 +47,8 @@ float *random_rows(Coding coding, Data data, size_t n_rows, size_t dims)
     if (coding.encoding != ANN_ENCODING_BITS)
         return random_matrix(data, n_rows, dims);
 
-    uint32_t *words = host_array(n_rows * dims, sizeof(uint32_t));
+    void *rows = host_array(n_rows * dims, sizeof(uint32_t));
+    uint32_t *words = rows;
 
     for (size_t row = 0; row < n_rows; row++) {
         uint32_t *own = words + row * dims;
@@ -61,7 +62,7 @@ float *random_rows(Coding coding, Data data, size_t n_rows, size_t dims)
         if (data == DATA_TIES && row > 3)
             memcpy(own, words + random_below(4) * dims, dims * sizeof(uint32_t));
     }
-    return (float *)words;
+    return rows;
 }
 
 /* In two calls, as a growing log does. */
