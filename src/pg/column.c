@@ -93,6 +93,13 @@ AnnRowClass ann_column_read(const AnnColumn *column, const AnnVector *vector, fl
     return ann_row_prepare(column->metric, row, dims);
 }
 
+Oid ann_column_operator(Relation index)
+{
+    Oid type = index->rd_opcintype[0];
+
+    return get_opfamily_member(index->rd_opfamily[0], type, type, (int16)ann_column(index).metric);
+}
+
 bool ann_opclass_validate(Oid opclass)
 {
     AnnColumn column;

@@ -20,6 +20,7 @@ typedef struct AnnVector {
 } AnnVector;
 
 AnnColumn ann_column(Relation index);
+Oid ann_column_operator(Relation index);
 /* A width counts the SQL value's elements or bits. This one is 0 if the column does not fix it. */
 uint32 ann_column_declared_width(Relation index);
 uint32 ann_column_width(const AnnColumn *column, const AnnVector *vector);

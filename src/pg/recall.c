@@ -140,7 +140,7 @@ static void start_scan(Survey *survey)
     Relation index = survey->target.index;
     Oid type = index->rd_opcintype[0];
     int16 strategy = (int16)ann_column(index).metric;
-    Oid function = get_opcode(get_opfamily_member(index->rd_opfamily[0], type, type, strategy));
+    Oid function = get_opcode(ann_column_operator(index));
 
     fmgr_info(function, &survey->distance);
     ScanKeyEntryInitialize(&survey->key, SK_ORDER_BY, 1, strategy, type, InvalidOid, function, 0);

@@ -205,3 +205,19 @@ def test_engine_killed_while_a_block_is_out(own_cluster, method):
                 found += rows
                 kill_engine(other)
     assert found == expected
+
+
+def test_value_from_a_query_further_out_keeps_the_search_out_of_workers(db):
+    search = nearest("mod(id, 2)::text = side", limit=1)
+    query = f"""
+        SELECT (SELECT sum(mod(n.id, 2)) FROM items q, LATERAL ({search}) n WHERE q.id < 2000)
+        FROM (VALUES ('0'), ('1')) AS sides (side)"""
+    with db.transaction():
+        db.execute("SET LOCAL max_parallel_workers_per_gather = 2")
+        assert db.execute(query).fetchall() == [(0,), (2000,)]
+
+
+def test_vector_that_a_condition_guards_is_not_computed(db):
+    outer = "(SELECT id, CASE WHEN id <> 5 THEN v::text ELSE '' END AS t FROM queries OFFSET 0) q"
+    query = lateral(outer, where="q.t <> ''", vector="q.t::vector", limit=1)
+    assert len(db.execute(query).fetchall()) == len(QUERIES) - 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness.cluster import scalar, wait_until
-from harness.plans import explain
+from harness.plans import analyze, explain, nodes
 from harness.vectors import copy_rows, literal
 from items import NORMAL_RECALL, sample
 
@@ -122,3 +122,43 @@ def test_bound_raises_no_error_on_a_hidden_row(db):
             ORDER BY v <=> {hidden} FETCH FIRST 1 ROW WITH TIES"""
         assert "AnnLimit" in explain(db, query)
         assert scalar(db, query) > 0
+
+
+def test_where_current_of_a_locking_search(db):
+    with db.transaction(force_rollback=True):
+        search = f"SELECT id FROM items ORDER BY v <=> {VECTOR} LIMIT 5 FOR UPDATE"
+        db.execute(f"DECLARE near CURSOR FOR {search}")
+        for _ in range(5):
+            fetched = scalar(db, "FETCH 1 FROM near")
+            assert scalar(db, "DELETE FROM items WHERE CURRENT OF near RETURNING id") == fetched
+
+
+@pytest.mark.parametrize("term", ["row_number() OVER ()", "generate_series(1, 2)"])
+def test_term_that_differs_by_row_is_sorted(db, term):
+    query = f"SELECT (v <=> {VECTOR}) - {term} AS key FROM items ORDER BY key LIMIT 20"
+    keys = [key for (key,) in db.execute(query)]
+    assert keys == sorted(keys)
+
+
+def test_volatile_select_list_keeps_the_threshold(db):
+    query = f"""SELECT id, gen_random_uuid() FROM items WHERE v <=> {VECTOR} < 0.01
+        ORDER BY v <=> {VECTOR} LIMIT 10"""
+    assert nodes(analyze(db, query), "AnnLimit")[0]["Heap Refinements"] < 100
+
+
+@pytest.mark.parametrize("name", ["none", "rare"])
+def test_join_with_far_fewer_rows_than_estimated_falls_back(db, name):
+    query = f"""SELECT items.id FROM items JOIN collections c ON collection = c.id
+        WHERE c.name = '{name}' ORDER BY v <=> {VECTOR} LIMIT 10"""
+    with db.transaction(force_rollback=True):
+        db.execute("""
+            INSERT INTO collections SELECT i, i FROM generate_series(3, 20) i;
+            INSERT INTO collections VALUES (2, 'rare');
+            UPDATE items SET collection = CASE WHEN id < 4 THEN 2 ELSE 1 END
+            WHERE id < 4 OR collection = 2;
+            ANALYZE collections""")
+        (limit,) = nodes(analyze(db, query), "AnnLimit")
+        found = [row[0] for row in db.execute(query)]
+    assert limit["Exact Reruns"] == 1
+    assert limit["Heap Refinements"] < len(ROWS) / 2
+    assert found == (np.argsort(-ROWS[:4] @ QUERIES[0]).tolist() if name == "rare" else [])

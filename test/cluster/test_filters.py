@@ -114,12 +114,15 @@ def test_hundred_rows_from_a_btree_are_sorted(items):
         "WHERE 1 + ({d}) < 1 + {t} ORDER BY 1 + ({d}) LIMIT 20",
         "WHERE {d} < {t} ORDER BY {d}",
         "WHERE {t} > {d}",
+        "WHERE {d} < {t} LIMIT 20",
+        "WHERE l2_distance(v, {vector}) < {t} ORDER BY l2_distance({vector}, v) LIMIT 20",
+        "WHERE v <-> (SELECT {vector}::vector) < {t} ORDER BY v <-> (SELECT {vector}::vector)",
     ],
 )
 def test_threshold_stops_the_scan(items, shape):
     distances = np.linalg.norm(ROWS - QUERIES[0], axis=1)
     threshold = np.sort(distances)[8:10].mean()
-    query = "SELECT id FROM items " + shape.format(d=f"v <-> {VECTOR}", t=threshold)
+    query = "SELECT id FROM items " + shape.format(d=f"v <-> {VECTOR}", vector=VECTOR, t=threshold)
     assert [row[0] for row in items.db.execute(query)] == np.argsort(distances)[:9].tolist()
     search = search_of(items.db, query)
     assert search["Exact Rounds"] <= 1 + search.get("Exact Reruns", 0)
@@ -133,9 +136,36 @@ def test_threshold_with_the_vector_bound_twice(items):
         db.execute(f"PREPARE twice (vector, vector, float8, vector) AS {query}")
         db.execute("SET LOCAL plan_cache_mode = force_generic_plan")
         assert search_of(db, f"EXECUTE twice({VECTOR}, {VECTOR}, 0.01, {VECTOR})")["Rounds"] <= 2
+        guarded = "SELECT CASE WHEN $2 <> '' THEN v <-> $2::vector END FROM items"
+        db.execute(f"PREPARE guarded (vector, text) AS {guarded} ORDER BY v <-> $1 LIMIT 1")
+        assert scalar(db, f"EXECUTE guarded({VECTOR}, '')") is None
         # With other vectors, the bound is a filter like any other.
         found = db.execute(f"EXECUTE twice({FAR}, {FAR}, 0.01, {VECTOR})").fetchall()
     assert found == [(ROW_COUNT - 1, 0)]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT EXISTS (SELECT FROM items WHERE {})",
+        "SELECT id FROM items WHERE {} ORDER BY id LIMIT 10",
+        "SELECT max(id) FROM items WHERE {}",
+    ],
+)
+def test_check_for_duplicates_uses_the_index(items, query):
+    assert "AnnSearch" in explain(items.db, query.format(f"v <-> {VECTOR} < 0.01"))
+
+
+def test_window_over_a_threshold_sees_every_row(items):
+    with items.db.transaction():
+        items.db.execute("SET LOCAL ann.target_recall = 0.5")
+        for vector in QUERIES[:10]:
+            distances = np.sort(np.linalg.norm(ROWS - vector, axis=1))
+            d = f"v <-> '{literal(vector)}'"
+            query = f"""SELECT cume_dist() OVER (ORDER BY {d}) FROM items
+                WHERE {d} < {distances[39:41].mean()} ORDER BY {d} LIMIT 1"""
+            assert "AnnLimit" in explain(items.db, query)
+            assert scalar(items.db, query) == 1 / 40
 
 
 def test_scans_are_counted(items):

@@ -29,12 +29,21 @@ static bool reads_only_shared_tables(const PlannerInfo *subquery)
     return true;
 }
 
+/* Workers are not sent the values that the queries around this one pass in. */
+static bool has_outer_arguments(const PlannerInfo *root)
+{
+    while ((root = root->parent_root))
+        if (root->plan_params)
+            return true;
+    return false;
+}
+
 static bool is_safe(PlannerInfo *root, const RelOptInfo *subquery, const RangeTblEntry *entry)
 {
     const RelOptInfo *final = fetch_upper_rel(subquery->subroot, UPPERREL_FINAL, NULL);
 
     return ann_limit_link(final->cheapest_total_path).vector && !subquery->subroot->init_plans &&
-           reads_only_shared_tables(subquery->subroot) &&
+           !has_outer_arguments(root) && reads_only_shared_tables(subquery->subroot) &&
            is_parallel_safe(root, (Node *)entry->subquery) &&
            is_parallel_safe(root, (Node *)subquery->baserestrictinfo) &&
            is_parallel_safe(root, (Node *)subquery->reltarget->exprs);
@@ -52,9 +61,12 @@ static void add_wider_scan(PlannerInfo *root, int outer_id)
         return;
 
     int n_workers = (int)Min(outer->rows / ROWS_PER_WORKER, max_parallel_workers_per_gather);
+    Path *scan = n_workers > 0 ? create_seqscan_path(root, outer, NULL, n_workers) : NULL;
 
-    if (n_workers > 0)
-        add_partial_path(outer, create_seqscan_path(root, outer, NULL, n_workers));
+    /* add_partial_path() would free paths that the table's Gather paths already point to. */
+    if (scan && (!outer->partial_pathlist ||
+                 compare_path_costs(scan, linitial(outer->partial_pathlist), TOTAL_COST) < 0))
+        outer->partial_pathlist = lcons(scan, outer->partial_pathlist);
 }
 
 void ann_batch_allow_workers(PlannerInfo *root, RelOptInfo *subquery, const RangeTblEntry *entry)

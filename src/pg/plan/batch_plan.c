@@ -2,11 +2,14 @@
 #include "postgres.h"
 
 #include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 
 #include "pg/plan/batch.h"
 #include "pg/plan/limit.h"
+
+#define MAX_VECTOR_OPERATORS 10
 
 /* What the outer query passes to a subquery. */
 typedef struct Arguments {
@@ -22,9 +25,12 @@ static AnnLimitLink find_link(PlannerInfo *subquery)
     AnnLimitLink link =
         ann_limit_link(fetch_upper_rel(subquery, UPPERREL_FINAL, NULL)->cheapest_total_path);
 
-    for (int i = 1; i < subquery->simple_rel_array_size && !link.vector; i++)
-        if (subquery->simple_rel_array[i] && subquery->simple_rel_array[i]->subroot)
+    for (int i = 1; i < subquery->simple_rel_array_size && !link.vector; i++) {
+        if (subquery->simple_rel_array[i] && subquery->simple_rel_array[i]->subroot) {
             link = find_link(subquery->simple_rel_array[i]->subroot);
+            link.is_always_run = false;
+        }
+    }
     return link;
 }
 
@@ -69,7 +75,18 @@ static bool may_read_ahead(const PlannerInfo *root)
            !root->rowMarks && !contain_volatile_functions((Node *)&source);
 }
 
-/* An expression may fail on a row, so it is computed early only if it would be computed anyway. */
+/* An expression is computed twice, and may fail. So it must be cheap, and be due anyway. */
+static bool may_compute_early(PlannerInfo *root, Node *vector, bool is_always_run)
+{
+    QualCost cost;
+
+    if (IsA(vector, Var))
+        return true;
+    cost_qual_eval_node(&cost, vector, root);
+    return is_always_run && root->tuple_fraction <= 0 &&
+           cost.per_tuple <= MAX_VECTOR_OPERATORS * cpu_operator_cost;
+}
+
 static Path *wrap(PlannerInfo *root, Path *rows, AnnLimitLink link, Arguments arguments,
                   bool is_always_run)
 {
@@ -77,8 +94,10 @@ static Path *wrap(PlannerInfo *root, Path *rows, AnnLimitLink link, Arguments ar
 
     Node *vector = pass_arguments((Node *)link.vector, &arguments);
 
+    /* Rows that come from a search of their own are few, and that search must stay approximate. */
     if (arguments.is_missing || rows->param_info ||
-        !(IsA(vector, Var) || (is_always_run && root->tuple_fraction <= 0)))
+        (root->parse->limitCount && ann_limit_suits(rows)) ||
+        !may_compute_early(root, vector, is_always_run && link.is_always_run))
         return rows;
 
     CustomPath *path = makeNode(CustomPath);

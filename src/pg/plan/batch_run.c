@@ -16,9 +16,9 @@
 
 #define FIRST_BLOCK_ROWS 8
 #define GROWTH 4
-/* After a block of which less than this share was taken, so many rows go without one. */
+/* After a block of which less than this share was taken, ever more rows go without one. */
 #define USEFUL_SHARE 4
-#define PAUSE_ROWS 256
+#define MAX_PAUSE_ROWS 1024
 /* From this size on, the next block is read and sent before one is used. */
 #define OVERLAP_ROWS 128
 
@@ -40,6 +40,7 @@ typedef struct AnnBatchState {
     RowBlock next;
     uint32 position;
     uint32 most_rows;
+    uint32 pause_rows;
     uint32 n_paused;
     bool is_exhausted;
 
@@ -95,7 +96,7 @@ static void judge_block(AnnBatchState *state)
         state->most_rows = state->present.n_rows * GROWTH;
     } else {
         state->most_rows = FIRST_BLOCK_ROWS;
-        state->n_paused = PAUSE_ROWS;
+        state->n_paused = state->pause_rows = Min(state->pause_rows * GROWTH + 1, MAX_PAUSE_ROWS);
     }
     state->present.n_rows = 0;
 }

@@ -1,7 +1,7 @@
 /*
  * The planner charges a sort next to nothing for each vector that it reads, though a TOASTed one
- * takes longer than all the rest. Its paths are not ours to change, so a search is charged less by
- * as much.
+ * takes longer than all the rest. How many of those a join would spare it is not known in time, so
+ * a search is charged less by as much.
  */
 #include "postgres.h"
 
@@ -10,6 +10,7 @@
 #include "access/genam.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "utils/selfuncs.h"
 
 #include "pg/handler.h"
 #include "pg/plan/cost.h"
@@ -24,8 +25,8 @@
 #define RETURNED_ROW_NS 2000.0
 /* Up to here a sort is cheap, and a bitmap's estimate too rough to be worth the risk. */
 #define FEW_ROWS 200
-/* The planner takes any bound on an expression to pass a third of the rows. */
-#define RADIUS_SHARE 0.01
+/* A bound on a distance is meant to pass few rows, and the planner takes it for a third. */
+#define RADIUS_SHARE 0.001
 /* Enough to displace the plain scan, which does the same work knowing less. */
 #define PREFERENCE 0.999
 #define UNORDERED_COST 1e9
@@ -85,59 +86,76 @@ void ann_cost_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Co
         *startup_cost + cost_of(*selectivity * rel->tuples * ANN_CANDIDATE_NS + rel->rows * row_ns);
 }
 
-/* What is left of a path's run cost if it weighs only this share of the candidates. */
-static Cost run_cost_on_share(const Path *path, double share)
+static void correct_for_radius(List *paths, Cost vector_cost)
 {
-    Cost returning = cost_of(path->rows * RETURNED_ROW_NS);
+    ListCell *cell;
 
-    return returning + (path->total_cost - path->startup_cost - returning) * share;
+    foreach (cell, paths) {
+        Path *path = lfirst(cell);
+
+        path->total_cost += path->rows / DEFAULT_INEQ_SEL * vector_cost;
+        path->rows = clamp_row_est(path->rows / DEFAULT_INEQ_SEL * RADIUS_SHARE);
+    }
 }
 
-static void cost_mask(PlannerInfo *root, Path *path, const IndexOptInfo *index, Path *bitmap)
+void ann_cost_correct_for_radius(const IndexOptInfo *index)
 {
-    const RelOptInfo *rel = index->rel;
-    AnnPrices prices = prices_of(index);
-    double taken = wanted_rows(root, rel) / rel->rows;
-    Cost run = path->total_cost - path->startup_cost;
-    Cost bitmap_cost;
-    Selectivity share;
+    RelOptInfo *rel = index->rel;
+    Cost vector_cost = cost_of(prices_of(index).vector_ns);
 
-    cost_bitmap_tree_node(bitmap, &bitmap_cost, &share);
-    if (share * rel->tuples <= Max(ann_prices_few_rows(&prices, ANN_ASSUMED_LIMIT), FEW_ROWS))
-        return;
+    correct_for_radius(rel->pathlist, vector_cost);
+    correct_for_radius(rel->partial_pathlist, vector_cost);
+    rel->rows = clamp_row_est(rel->rows / DEFAULT_INEQ_SEL * RADIUS_SHARE);
+}
 
-    Cost masked_run = run_cost_on_share(path, share);
-    Cost masked_startup =
-        net_startup_cost(root, rel, &prices,
-                         cost_of(prices.masked_search_ns +
-                                 share * rel->tuples * (ANN_BITMAP_ROW_NS + ANN_MASK_ROW_NS)));
+/*
+ * The run cost of a path that has to weigh this share of the rows for those that it returns.
+ *
+ * The estimate for a filter that no index answers is often a guess. If it is too high, a search
+ * falls back to reading the table. If too low, a sort reads every vector. So it counts as milder.
+ */
+static Cost run_cost_on_share(const Path *path, double share, bool is_guess)
+{
+    Cost returning = cost_of(path->rows * RETURNED_ROW_NS);
+    double passing = is_guess ? Min(path->rows / Max(share * path->parent->tuples, 1), 1) : 1;
 
-    /* A sort of the same rows would pay for the bitmap too, at the planner's own price. */
-    masked_startup += bitmap_cost;
-    if (masked_startup + taken * masked_run < path->startup_cost + taken * run) {
-        path->startup_cost = masked_startup;
-        path->total_cost = masked_startup + masked_run;
-    }
+    return returning + (path->total_cost - path->startup_cost - returning) * share * sqrt(passing);
 }
 
 void ann_cost_search(PlannerInfo *root, Path *path, const IndexOptInfo *index, bool has_radius,
                      Path *bitmap)
 {
     const RelOptInfo *rel = index->rel;
+    AnnPrices prices = prices_of(index);
+    double within = has_radius ? RADIUS_SHARE : 1;
+    double taken = wanted_rows(root, rel) / rel->rows;
+    Cost startup = path->startup_cost;
+    Cost run = run_cost_on_share(path, within, !bitmap);
+    Cost bitmap_cost = 0;
+    Selectivity share = 0;
 
-    /*
-     * The estimate for a filter that no index answers is often a guess. If it is too high, a search
-     * falls back to reading the table. If too low, a sort reads every vector. So it counts as
-     * milder.
-     */
     if (bitmap)
-        cost_mask(root, path, index, bitmap);
-    else if (index->indrestrictinfo && rel->tuples > rel->rows)
-        path->total_cost =
-            path->startup_cost + run_cost_on_share(path, sqrt(rel->rows / rel->tuples));
-    if (has_radius && !root->parse->limitCount)
-        path->total_cost =
-            path->startup_cost + (path->total_cost - path->startup_cost) * RADIUS_SHARE;
-    path->startup_cost *= PREFERENCE;
-    path->total_cost *= PREFERENCE;
+        cost_bitmap_tree_node(bitmap, &bitmap_cost, &share);
+    if (share * rel->tuples > Max(ann_prices_few_rows(&prices, ANN_ASSUMED_LIMIT), FEW_ROWS)) {
+        double mask_ns =
+            prices.masked_search_ns + share * rel->tuples * (ANN_BITMAP_ROW_NS + ANN_MASK_ROW_NS);
+        /* A sort of the same rows would pay for the bitmap too, at the planner's own price. */
+        Cost masked_startup = bitmap_cost + net_startup_cost(root, rel, &prices, cost_of(mask_ns));
+        Cost masked_run = run_cost_on_share(path, within * share, true);
+
+        if (masked_startup + taken * masked_run < startup + taken * run) {
+            startup = masked_startup;
+            run = masked_run;
+        }
+    }
+    path->startup_cost = startup * PREFERENCE;
+    path->total_cost = (startup + run) * PREFERENCE;
+}
+
+double ann_cost_in_rows(const IndexOptInfo *index, const Path *sort)
+{
+    AnnPrices prices = prices_of(index);
+    double sort_ns = sort->total_cost / cost_of(1) + sort->rows * prices.vector_ns;
+
+    return Max(sort_ns / (ANN_CANDIDATE_NS + RETURNED_ROW_NS + prices.vector_ns), FEW_ROWS);
 }

@@ -48,7 +48,7 @@ static void on_upper(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *inp
     if (next_upper_hook)
         next_upper_hook(root, stage, input, output, extra);
     if (stage == UPPERREL_FINAL && root->parse->limitCount)
-        ann_limit_wrap_paths(root, output, extra);
+        ann_limit_wrap_paths(root, input, output, extra);
 }
 
 void ann_hooks_install(void)

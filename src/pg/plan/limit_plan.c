@@ -10,8 +10,21 @@
 #include "optimizer/tlist.h"
 
 #include "pg/handler.h"
+#include "pg/plan/cost.h"
 #include "pg/plan/limit.h"
 #include "pg/plan/search.h"
+#include "pg/plan/shapes.h"
+
+/* With no fallback, giving up only spares a scan of the whole index from being made twice. */
+#define PATIENCE_ROWS 4096
+
+/* Its path's custom_private. */
+enum {
+    PATH_LINK,
+    PATH_VECTOR,
+    PATH_IS_ALWAYS_RUN,
+    PATH_PATIENCE,
+};
 
 static const IndexPath *find_leader(const Path *path);
 
@@ -60,16 +73,9 @@ static const IndexPath *find_leader(const Path *path)
     }
 }
 
-/* Planning has taken the sublinks out of the query by now, so they are checked apart. */
-bool ann_is_repeatable(const PlannerInfo *root)
+bool ann_limit_suits(const Path *path)
 {
-    ListCell *cell;
-
-    foreach (cell, root->glob->subroots)
-        if (lfirst(cell) &&
-            contain_volatile_functions((Node *)((PlannerInfo *)lfirst(cell))->parse))
-            return false;
-    return !contain_volatile_functions((Node *)root->parse);
+    return find_leader(path) != NULL;
 }
 
 static Expr *null_like(const Expr *expression)
@@ -158,40 +164,77 @@ static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, Lis
     outerPlan(plan) = &limit->plan;
     plan->scan.plan.targetlist = describe_output(limit->plan.targetlist);
     plan->custom_scan_tlist = copyObject(plan->scan.plan.targetlist);
-    plan->custom_private =
-        list_make2(makeBoolean(ann_is_repeatable(root)), linitial(path->custom_private));
+    innerPlan(plan) = list_length(children) > 1 ? lsecond(children) : NULL;
+    plan->custom_private = list_make3(makeBoolean(ann_is_repeatable(root, (Node *)root->parse)),
+                                      list_nth(path->custom_private, PATH_LINK),
+                                      list_nth(path->custom_private, PATH_PATIENCE));
     plan->methods = &ann_limit_plan_methods;
     return &plan->scan.plan;
 }
 
 static const CustomPathMethods path_methods = {ANN_LIMIT_NAME, make_plan};
 
-static Path *wrap(PlannerInfo *root, LimitPath *limit, const IndexPath *leader,
-                  const FinalPathExtraData *extra)
+/*
+ * A join may pass far fewer rows than was estimated, and the scan beneath it cannot know which. So
+ * the plan that joins first and sorts is kept in reserve.
+ */
+static Path *make_fallback(PlannerInfo *root, RelOptInfo *input, const LimitPath *limit)
+{
+    ListCell *cell;
+
+    if (bms_membership(root->all_baserels) != BMS_MULTIPLE || root->parse->rowMarks)
+        return NULL;
+    foreach (cell, input->pathlist) {
+        Path *sorted = lfirst(cell);
+
+        if (!find_leader(sorted) && !sorted->param_info &&
+            (sorted->parallel_safe || !limit->path.parallel_safe) &&
+            equal(sorted->pathtarget->exprs, limit->path.pathtarget->exprs))
+            return &create_limit_path(root, limit->path.parent, sorted, limit->limitOffset,
+                                      limit->limitCount, limit->limitOption, 0, 0)
+                        ->path;
+    }
+    return NULL;
+}
+
+static void assume_small_limit(LimitPath *limit, const FinalPathExtraData *extra)
+{
+    limit->path.rows = limit->subpath->rows;
+    limit->path.startup_cost = limit->subpath->startup_cost;
+    limit->path.total_cost = limit->subpath->total_cost;
+    adjust_limit_rows_costs(&limit->path.rows, &limit->path.startup_cost, &limit->path.total_cost,
+                            Max(extra->offset_est, 0),
+                            extra->count_est < 0 ? ANN_ASSUMED_LIMIT : extra->count_est);
+}
+
+static bool has_executor_parameter(Node *node)
+{
+    return !bms_is_empty(pull_paramids((Expr *)node));
+}
+
+static Path *wrap(PlannerInfo *root, LimitPath *limit, const IndexPath *leader, Path *fallback)
 {
     CustomPath *path = makeNode(CustomPath);
-    Expr *vector = lsecond(linitial_node(OpExpr, leader->indexorderbys)->args);
-    bool is_linked = root->parent_root && !bms_is_empty(pull_paramids(vector));
+    Node *vector = lsecond(linitial_node(OpExpr, leader->indexorderbys)->args);
+    bool is_linked = root->parent_root && has_executor_parameter(vector);
+    bool is_always_run = !root->hasPseudoConstantQuals &&
+                         !has_executor_parameter(limit->limitCount) &&
+                         !IS_OTHER_REL(leader->path.parent);
+    double patience = fallback ? ann_cost_in_rows(leader->indexinfo, fallback) : PATIENCE_ROWS;
 
-    if (extra->count_est < 0 || extra->offset_est < 0) {
-        limit->path.rows = limit->subpath->rows;
-        limit->path.startup_cost = limit->subpath->startup_cost;
-        limit->path.total_cost = limit->subpath->total_cost;
-        adjust_limit_rows_costs(&limit->path.rows, &limit->path.startup_cost,
-                                &limit->path.total_cost, Max(extra->offset_est, 0),
-                                extra->count_est < 0 ? ANN_ASSUMED_LIMIT : extra->count_est);
-    }
     path->path = limit->path;
     path->path.type = T_CustomPath;
     path->path.pathtype = T_CustomScan;
-    path->custom_paths = list_make1(limit);
-    path->custom_private = list_make2(makeInteger(is_linked ? assign_special_exec_param(root) : -1),
-                                      is_linked ? vector : NULL);
+    path->custom_paths = fallback ? list_make2(limit, fallback) : list_make1(limit);
+    path->custom_private = list_make4(makeInteger(is_linked ? assign_special_exec_param(root) : -1),
+                                      is_linked ? vector : NULL, makeBoolean(is_always_run),
+                                      makeInteger((int)Min(patience, PG_INT32_MAX)));
     path->methods = &path_methods;
     return &path->path;
 }
 
-void ann_limit_wrap_paths(PlannerInfo *root, RelOptInfo *final, const FinalPathExtraData *extra)
+void ann_limit_wrap_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *final,
+                          const FinalPathExtraData *extra)
 {
     ListCell *cell;
 
@@ -199,8 +242,11 @@ void ann_limit_wrap_paths(PlannerInfo *root, RelOptInfo *final, const FinalPathE
         LimitPath *limit = lfirst(cell);
         const IndexPath *leader = IsA(limit, LimitPath) ? find_leader(limit->subpath) : NULL;
 
-        if (leader)
-            lfirst(cell) = wrap(root, limit, leader, extra);
+        if (!leader)
+            continue;
+        if (extra->count_est < 0 || extra->offset_est < 0)
+            assume_small_limit(limit, extra);
+        lfirst(cell) = wrap(root, limit, leader, make_fallback(root, input, limit));
     }
 }
 
@@ -209,6 +255,8 @@ AnnLimitLink ann_limit_link(const Path *path)
     const CustomPath *limit = (const CustomPath *)path;
 
     if (!path || !IsA(path, CustomPath) || limit->methods != &path_methods)
-        return (AnnLimitLink){-1, NULL};
-    return (AnnLimitLink){intVal(linitial(limit->custom_private)), lsecond(limit->custom_private)};
+        return (AnnLimitLink){-1};
+    return (AnnLimitLink){intVal(list_nth(limit->custom_private, PATH_LINK)),
+                          list_nth(limit->custom_private, PATH_VECTOR),
+                          boolVal(list_nth(limit->custom_private, PATH_IS_ALWAYS_RUN))};
 }

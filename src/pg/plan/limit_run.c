@@ -1,7 +1,7 @@
 /*
  * Runs AnnLimit. An approximate scan drops rows that it finds too late, which could leave the query
  * short. So the node holds back its Limit's rows until it knows, and if need be runs it again with
- * exact scans.
+ * exact scans. If most of a scan's rows are being discarded, it goes to its fallback plan instead.
  */
 #include "postgres.h"
 
@@ -22,6 +22,9 @@ typedef struct AnnLimitState {
     bool may_approximate;
     bool is_filled;
     Tuplestorestate *rows;
+    ItemPointerData *locked; /* for each row, the tuple of each table that it locked */
+    int64 n_rows;
+    int64 n_returned;
     uint64 n_reruns;
 } AnnLimitState;
 
@@ -80,6 +83,7 @@ static void begin(CustomScanState *node, EState *estate, int flags)
     const CustomScan *plan = (const CustomScan *)node->ss.ps.plan;
 
     outerPlanState(node) = ExecInitNode(outerPlan(plan), estate, flags);
+    innerPlanState(node) = ExecInitNode(innerPlan(plan), estate, flags);
     node->ss.ps.resultopsset = true;
     node->ss.ps.resultopsfixed = false;
     state->is_repeatable = boolVal(list_nth(plan->custom_private, ANN_LIMIT_IS_REPEATABLE));
@@ -94,30 +98,87 @@ static void begin(CustomScanState *node, EState *estate, int flags)
         estate->es_param_exec_vals[link].value = PointerGetDatum(state->guides);
 }
 
-/* Returns whether the rows can be trusted to be as many as an exact run would give. */
-static bool run_limit(AnnLimitState *state, bool may_approximate)
+static const List *row_marks(const AnnLimitState *state)
 {
-    LimitState *limit = limit_of(state);
+    const PlanState *top = outerPlanState(limit_of(state));
+
+    return IsA(top, LockRowsState) ? ((const LockRowsState *)top)->lr_arowMarks : NIL;
+}
+
+/* WHERE CURRENT OF goes by the tuples last locked, which must be those of the row last returned. */
+static void copy_marks(AnnLimitState *state, int64 row, bool restores)
+{
+    const List *marks = row_marks(state);
+
+    if (marks && !restores && (row & (row - 1)) == 0) {
+        size_t bytes = (2 * row + 1) * list_length(marks) * sizeof(ItemPointerData);
+
+        state->locked = state->locked ? repalloc_huge(state->locked, bytes) : palloc(bytes);
+    }
+    for (int i = 0; i < list_length(marks); i++) {
+        ItemPointer current = &((ExecAuxRowMark *)list_nth(marks, i))->rowmark->curCtid;
+        ItemPointer kept = &state->locked[row * list_length(marks) + i];
+
+        ItemPointerCopy(restores ? kept : current, restores ? current : kept);
+    }
+}
+
+static void hold_rows(AnnLimitState *state, PlanState *plan)
+{
     TupleTableSlot *slot;
-    int64 n_rows = 0;
+
+    tuplestore_clear(state->rows);
+    for (state->n_rows = 0; (slot = ExecProcNode(plan)) && !TTS_EMPTY(slot); state->n_rows++) {
+        tuplestore_puttupleslot(state->rows, slot);
+        copy_marks(state, state->n_rows, false);
+    }
+}
+
+/* Returns the plan to run instead, or NULL if the rows are as many as an exact run would give. */
+static PlanState *run_limit(AnnLimitState *state, bool may_approximate)
+{
+    const List *private = ((const CustomScan *)state->node.ss.ps.plan)->custom_private;
+    LimitState *limit = limit_of(state);
+    PlanState *instead = NULL;
     ListCell *cell;
 
     foreach (cell, state->guides) {
         AnnGuide *guide = lfirst(cell);
 
         guide->may_approximate = may_approximate;
-        guide->was_approximate = guide->ran_out_after_dropping = false;
+        guide->patience = intVal(list_nth(private, ANN_LIMIT_PATIENCE));
+        guide->was_approximate = guide->ran_out_inexactly = guide->gave_up = false;
     }
-    tuplestore_clear(state->rows);
-    for (; (slot = ExecProcNode(&limit->ps)) && !TTS_EMPTY(slot); n_rows++)
-        tuplestore_puttupleslot(state->rows, slot);
+    hold_rows(state, &limit->ps);
     foreach (cell, state->guides) {
         const AnnGuide *guide = lfirst(cell);
 
-        if (guide->ran_out_after_dropping || (guide->was_approximate && n_rows < limit->count))
-            return false;
+        if (guide->gave_up && innerPlanState(state))
+            return innerPlanState(state);
+        if (guide->gave_up || guide->ran_out_inexactly ||
+            (guide->was_approximate && state->n_rows < limit->count))
+            instead = &limit->ps;
     }
-    return true;
+    return instead;
+}
+
+static void fill(AnnLimitState *state)
+{
+    if (!state->rows)
+        state->rows = tuplestore_begin_heap(false, false, work_mem);
+
+    PlanState *instead = run_limit(state, true);
+
+    if (instead) {
+        state->n_reruns++;
+        ExecReScan(instead);
+        if (instead == innerPlanState(state))
+            hold_rows(state, instead);
+        else
+            run_limit(state, false);
+    }
+    state->is_filled = true;
+    state->n_returned = 0;
 }
 
 static TupleTableSlot *next_row(CustomScanState *node)
@@ -126,15 +187,10 @@ static TupleTableSlot *next_row(CustomScanState *node)
 
     if (!state->may_approximate)
         return ExecProcNode(outerPlanState(node));
-    if (!state->rows)
-        state->rows = tuplestore_begin_heap(false, false, work_mem);
-    if (!state->is_filled && !run_limit(state, true)) {
-        state->n_reruns++;
-        ExecReScan(outerPlanState(node));
-        run_limit(state, false);
-    }
-    state->is_filled = true;
-    tuplestore_gettupleslot(state->rows, true, false, node->ss.ss_ScanTupleSlot);
+    if (!state->is_filled)
+        fill(state);
+    if (tuplestore_gettupleslot(state->rows, true, false, node->ss.ss_ScanTupleSlot))
+        copy_marks(state, state->n_returned++, true);
     return node->ss.ss_ScanTupleSlot;
 }
 
@@ -153,6 +209,7 @@ static void end(CustomScanState *node)
     if (state->rows)
         tuplestore_end(state->rows);
     ExecEndNode(outerPlanState(node));
+    ExecEndNode(innerPlanState(node));
 }
 
 static void explain(CustomScanState *node, List *ancestors, ExplainState *output)

@@ -14,20 +14,31 @@
 
 #define MAX_FACTOR 1e6
 
-bool ann_is_row_independent(Node *expression)
+AnnCall ann_call_of(const Node *node)
 {
-    return !contain_var_clause(expression) && !contain_subplans(expression);
+    if (node && IsA(node, OpExpr))
+        return (AnnCall){((const OpExpr *)node)->opfuncid, ((const OpExpr *)node)->args};
+    if (node && IsA(node, FuncExpr))
+        return (AnnCall){((const FuncExpr *)node)->funcid, ((const FuncExpr *)node)->args};
+    return (AnnCall){InvalidOid};
+}
+
+static bool is_row_independent(Node *expression)
+{
+    return !contain_var_clause(expression) && !contain_subplans(expression) &&
+           !contain_agg_clause(expression) && !contain_window_function(expression) &&
+           !expression_returns_set(expression);
 }
 
 /* The one operand of two that depends on the row, or -1. */
-static int find_varying_operand(const OpExpr *call)
+static int find_varying_operand(AnnCall call)
 {
-    if (list_length(call->args) != 2)
+    if (list_length(call.arguments) != 2)
         return -1;
 
-    bool first_varies = !ann_is_row_independent(linitial(call->args));
+    bool first_varies = !is_row_independent(linitial(call.arguments));
 
-    return first_varies == ann_is_row_independent(lsecond(call->args)) ? !first_varies : -1;
+    return first_varies == is_row_independent(lsecond(call.arguments)) ? !first_varies : -1;
 }
 
 /*
@@ -40,17 +51,16 @@ static int factor_sign(const Node *factor, const Node *operand)
         return 0;
 
     double value = DatumGetFloat8(((const Const *)factor)->constvalue);
-    bool is_innermost =
-        IsA(operand, OpExpr) && ((const OpExpr *)operand)->opno >= FirstNormalObjectId;
+    bool is_innermost = ann_call_of(operand).function >= FirstNormalObjectId;
     double most = is_innermost ? MAX_FACTOR : 1;
 
     return fabs(value) <= most && fabs(value) >= 1 / most ? (value > 0) - (value < 0) : 0;
 }
 
 /* 1 or -1 for arithmetic that rises or falls with that operand, and otherwise 0. */
-static int slope(const OpExpr *call, int operand)
+static int slope(AnnCall call, int operand)
 {
-    switch (call->opfuncid) {
+    switch (call.function) {
     case F_FLOAT8PL:
     case F_FLOAT48PL:
     case F_FLOAT84PL:
@@ -60,40 +70,40 @@ static int slope(const OpExpr *call, int operand)
     case F_FLOAT84MI:
         return operand == 0 ? 1 : -1;
     case F_FLOAT8MUL:
-        return factor_sign(list_nth(call->args, !operand), list_nth(call->args, operand));
+        return factor_sign(list_nth(call.arguments, !operand), list_nth(call.arguments, operand));
     case F_FLOAT8DIV:
-        return operand == 0 ? factor_sign(lsecond(call->args), linitial(call->args)) : 0;
+        return operand == 0 ? factor_sign(lsecond(call.arguments), linitial(call.arguments)) : 0;
     default:
         return 0;
     }
 }
 
-OpExpr *ann_monotone_core(Expr *expression, bool *falls)
+Node *ann_monotone_core(Expr *expression, bool *falls)
 {
     *falls = false;
-    while (IsA(expression, OpExpr)) {
-        OpExpr *call = (OpExpr *)expression;
-        int operand = call->opfuncid == F_FLOAT8UM ? 0 : find_varying_operand(call);
+    for (;;) {
+        AnnCall call = ann_call_of((Node *)expression);
+        int operand = call.function == F_FLOAT8UM ? 0 : find_varying_operand(call);
 
         if (operand < 0)
-            break;
+            return NULL;
 
-        int direction = call->opfuncid == F_FLOAT8UM ? -1 : slope(call, operand);
+        int direction = call.function == F_FLOAT8UM ? -1 : slope(call, operand);
 
         if (direction == 0)
-            return call;
+            return (Node *)expression;
         *falls ^= direction < 0;
-        expression = list_nth(call->args, operand);
+        expression = list_nth(call.arguments, operand);
     }
-    return NULL;
 }
 
-OpExpr *ann_bounded_core(Expr *condition)
+Node *ann_bounded_core(Expr *condition)
 {
     const OpExpr *comparison = (const OpExpr *)condition;
-    int operand = IsA(condition, OpExpr) ? find_varying_operand(comparison) : -1;
+    int operand =
+        IsA(condition, OpExpr) ? find_varying_operand(ann_call_of((Node *)condition)) : -1;
     bool falls;
-    OpExpr *core =
+    Node *core =
         operand < 0 ? NULL : ann_monotone_core(list_nth(comparison->args, operand), &falls);
     int strategy = core ? get_op_opfamily_strategy(comparison->opno, ANN_FLOAT_FAMILY) : 0;
 

@@ -7,7 +7,6 @@
 
 #include "pg/handler.h"
 #include "pg/plan/cost.h"
-#include "pg/plan/limit.h"
 #include "pg/plan/monotone.h"
 #include "pg/plan/search.h"
 #include "pg/plan/shapes.h"
@@ -101,28 +100,41 @@ static void add_search(PlannerInfo *root, IndexOptInfo *index, const AnnOrder *o
     add_path(rel, &path->path);
 }
 
-static void consider_index(PlannerInfo *root, IndexOptInfo *index)
+static void consider_index(PlannerInfo *root, IndexOptInfo *index, OpExpr *bounded)
 {
     AnnOrder order = ann_find_order(root, index);
-    OpExpr *bounded = ann_find_bounded_distance(index);
 
     if (!order.distance && !bounded)
         return;
     if (!order.distance)
         order = (AnnOrder){.distance = bounded};
-    if ((!order.is_plain || index->indrestrictinfo) && ann_is_repeatable(root))
+    if ((!order.is_plain || index->indrestrictinfo) &&
+        ann_is_repeatable(root, (Node *)index->indrestrictinfo))
         add_search(root, index, &order, bounded != NULL, ann_find_bitmap(root, index->rel));
+}
+
+static bool is_usable(const IndexOptInfo *index)
+{
+    return index->amcostestimate == ann_cost_estimate && (!index->indpred || index->predOK) &&
+           enable_indexscan && !index->rel->lateral_relids && !IS_DUMMY_REL(index->rel);
 }
 
 void ann_search_add_paths(PlannerInfo *root, RelOptInfo *rel)
 {
+    bool is_corrected = false;
     ListCell *cell;
 
     foreach (cell, rel->indexlist) {
         IndexOptInfo *index = lfirst(cell);
 
-        if (index->amcostestimate == ann_cost_estimate && (!index->indpred || index->predOK) &&
-            enable_indexscan && !rel->lateral_relids && !IS_DUMMY_REL(rel))
-            consider_index(root, index);
+        if (!is_usable(index))
+            continue;
+
+        OpExpr *bounded = ann_find_bounded_distance(index);
+
+        if (bounded && !is_corrected)
+            ann_cost_correct_for_radius(index);
+        is_corrected |= bounded != NULL;
+        consider_index(root, index, bounded);
     }
 }

@@ -1,27 +1,52 @@
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/stratnum.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/appendinfo.h"
 #include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "utils/lsyscache.h"
 
+#include "pg/column.h"
 #include "pg/plan/monotone.h"
 #include "pg/plan/shapes.h"
 
-/* Every distance is symmetric. */
-static OpExpr *match_distance(IndexOptInfo *index, OpExpr *call)
+static Oid find_operator(const IndexOptInfo *info)
 {
-    if (!call || !OidIsValid(get_op_opfamily_sortfamily(call->opno, index->opfamily[0])))
+    Relation index = index_open(info->indexoid, NoLock);
+    Oid operator= ann_column_operator(index);
+
+    index_close(index, NoLock);
+    return operator;
+}
+
+/* Gives the call as the index wants it. Every distance is symmetric. */
+static OpExpr *match_distance(IndexOptInfo *index, Node *node)
+{
+    AnnCall call = ann_call_of(node);
+    int column = 0;
+
+    while (column < list_length(call.arguments) &&
+           !match_index_to_operand(list_nth(call.arguments, column), 0, index))
+        column++;
+    if (column == list_length(call.arguments))
         return NULL;
-    if (match_index_to_operand(linitial(call->args), 0, index))
-        return call;
-    if (!match_index_to_operand(lsecond(call->args), 0, index))
+
+    Oid operator= find_operator(index);
+
+    if (call.function != get_opcode(operator))
         return NULL;
-    call = copyObject(call);
-    call->args = list_make2(lsecond(call->args), linitial(call->args));
-    return call;
+
+    OpExpr *distance =
+        (OpExpr *)make_opclause(operator, FLOAT8OID, false, list_nth(call.arguments, column),
+                                list_nth(call.arguments, !column), InvalidOid, InvalidOid);
+
+    distance->opfuncid = call.function;
+    return distance;
 }
 
 static bool is_descending(const PathKey *key)
@@ -42,7 +67,7 @@ static Expr *sort_expression(PlannerInfo *root, RelOptInfo *rel, const PathKey *
     foreach (cell, key->pk_eclass->ec_members) {
         const EquivalenceMember *member = lfirst(cell);
 
-        if (member->em_is_child || !IsA(member->em_expr, OpExpr) ||
+        if (member->em_is_child || !ann_call_of((Node *)member->em_expr).arguments ||
             !bms_equal(member->em_relids, parent->relids))
             continue;
         return parent == rel ? member->em_expr
@@ -56,15 +81,18 @@ AnnOrder ann_find_order(PlannerInfo *root, IndexOptInfo *index)
 {
     PathKey *key = root->query_pathkeys ? linitial(root->query_pathkeys) : NULL;
     Expr *expression =
-        key && key->pk_opfamily == ANN_FLOAT_FAMILY ? sort_expression(root, index->rel, key) : NULL;
+        key && key->pk_opfamily == ANN_FLOAT_FAMILY && !key->pk_eclass->ec_has_volatile
+            ? sort_expression(root, index->rel, key)
+            : NULL;
     bool falls = false;
-    OpExpr *core = expression ? ann_monotone_core(expression, &falls) : NULL;
+    Node *core = expression ? ann_monotone_core(expression, &falls) : NULL;
 
     if (!core || falls != is_descending(key))
         return (AnnOrder){0};
     return (AnnOrder){.distance = match_distance(index, core),
                       .key = key,
-                      .is_plain = (Expr *)core == expression && !key->pk_nulls_first,
+                      .is_plain =
+                          (Expr *)core == expression && IsA(core, OpExpr) && !key->pk_nulls_first,
                       .nulls_first = key->pk_nulls_first,
                       .nans_first = falls};
 }
@@ -133,4 +161,16 @@ Path *ann_find_bitmap(PlannerInfo *root, RelOptInfo *rel)
     rel->pathlist = paths;
     rel->partial_pathlist = partial_paths;
     return bitmap;
+}
+
+/* Planning has taken the sublinks out of the query by now, so they are checked apart. */
+bool ann_is_repeatable(const PlannerInfo *root, Node *part)
+{
+    ListCell *cell;
+
+    foreach (cell, root->glob->subroots)
+        if (lfirst(cell) &&
+            contain_volatile_functions((Node *)((PlannerInfo *)lfirst(cell))->parse))
+            return false;
+    return !contain_volatile_functions(part);
 }

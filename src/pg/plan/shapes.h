@@ -18,5 +18,7 @@ AnnOrder ann_find_order(PlannerInfo *root, IndexOptInfo *index);
 OpExpr *ann_find_bounded_distance(IndexOptInfo *index);
 /* The cheapest way for other indexes to answer the table's conditions, or NULL. */
 Path *ann_find_bitmap(PlannerInfo *root, RelOptInfo *rel);
+/* Whether this part of the query, and every sublink, is free of volatile functions. */
+bool ann_is_repeatable(const PlannerInfo *root, Node *part);
 
 #endif

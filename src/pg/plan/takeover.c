@@ -2,8 +2,9 @@
 
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
+#include "utils/lsyscache.h"
 
 #include "pg/handler.h"
 #include "pg/plan/monotone.h"
@@ -12,44 +13,65 @@
 typedef struct Substitution {
     const OpExpr *distance;
     ParamListInfo parameters;
+    List *twins; /* vectors that are taken to be the query */
 } Substitution;
+
+static bool is_parameter(const Node *node, ParamKind kind)
+{
+    return node && IsA(node, Param) && ((const Param *)node)->paramkind == kind;
+}
+
+/* Nothing is computed, since that might fail where the query itself would not get so far. */
+static Node *insert_values(Node *node, ParamListInfo values)
+{
+    const Param *parameter = (const Param *)node;
+    ParamExternData fetched;
+    int16 length;
+    bool is_by_value;
+
+    if (!is_parameter(node, PARAM_EXTERN) || parameter->paramid > values->numParams)
+        return expression_tree_mutator(node, insert_values, values);
+
+    const ParamExternData *value =
+        values->paramFetch ? values->paramFetch(values, parameter->paramid, true, &fetched)
+                           : &values->params[parameter->paramid - 1];
+
+    if (value->ptype != parameter->paramtype)
+        return node;
+    get_typlenbyval(value->ptype, &length, &is_by_value);
+    return (Node *)makeConst(value->ptype, -1, InvalidOid, length, value->value, value->isnull,
+                             is_by_value);
+}
 
 /* Clients often bind the one vector twice. */
 static bool is_same_vector(const Substitution *substitution, Node *vector)
 {
     Node *query = lsecond(substitution->distance->args);
+    ParamListInfo values = substitution->parameters;
 
-    if (equal(vector, query))
-        return true;
-    if (!substitution->parameters || !ann_is_row_independent(vector))
-        return false;
-
-    PlannerGlobal global = {.type = T_PlannerGlobal, .boundParams = substitution->parameters};
-    PlannerInfo root = {.type = T_PlannerInfo, .glob = &global};
-
-    return equal(estimate_expression_value(&root, vector), estimate_expression_value(&root, query));
+    return equal(vector, query) ||
+           (values && equal(insert_values(vector, values), insert_values(query, values)));
 }
 
-/* Clients also call the operator's function by name. */
-static const List *arguments_of(const Node *node, Oid function)
+/* What a call of the distance's function compares the indexed column with, or NULL. */
+static Node *find_vector(const OpExpr *distance, const Node *node)
 {
-    if (node && IsA(node, OpExpr) && ((const OpExpr *)node)->opfuncid == function)
-        return ((const OpExpr *)node)->args;
-    if (node && IsA(node, FuncExpr) && ((const FuncExpr *)node)->funcid == function)
-        return ((const FuncExpr *)node)->args;
-    return NIL;
+    AnnCall call = ann_call_of(node);
+
+    if (call.function != distance->opfuncid)
+        return NULL;
+    if (equal(linitial(call.arguments), linitial(distance->args)))
+        return lsecond(call.arguments);
+    return equal(lsecond(call.arguments), linitial(distance->args)) ? linitial(call.arguments)
+                                                                    : NULL;
 }
 
 static bool is_distance(const Substitution *substitution, const Node *node)
 {
-    const List *arguments = arguments_of(node, substitution->distance->opfuncid);
-    const Node *column = linitial(substitution->distance->args);
+    Node *vector = find_vector(substitution->distance, node);
 
-    if (!arguments)
-        return false;
-    if (equal(linitial(arguments), column))
-        return is_same_vector(substitution, lsecond(arguments));
-    return equal(lsecond(arguments), column) && is_same_vector(substitution, linitial(arguments));
+    return vector &&
+           (list_member(substitution->twins, vector) || is_same_vector(substitution, vector));
 }
 
 /* Nothing else sets an executor node's domain value, so it can carry the scan's distance. */
@@ -86,27 +108,45 @@ static void take_over_output(AnnGuide *guide, ScanState *output, Substitution *s
 
 static bool can_change_at_rescan(Node *node, void *unused)
 {
-    if (node &&
-        (IsA(node, SubPlan) || (IsA(node, Param) && ((Param *)node)->paramkind == PARAM_EXEC)))
-        return true;
-    return expression_tree_walker(node, can_change_at_rescan, unused);
+    return (node && IsA(node, SubPlan)) || is_parameter(node, PARAM_EXEC) ||
+           expression_tree_walker(node, can_change_at_rescan, unused);
 }
 
-static void take_over_conditions(AnnGuide *guide, Substitution *substitution)
+/* Returns the conditions that are left for the filter. */
+static List *split_conditions(PlanState *node, Substitution *substitution, AnnConditions *split)
 {
-    PlanState *node = &guide->node->ss.ps;
     List *radius = NIL;
     List *filter = NIL;
     ListCell *cell;
 
     foreach (cell, node->plan->qual) {
-        if (is_distance(substitution, (Node *)ann_bounded_core(lfirst(cell))))
+        if (is_distance(substitution, ann_bounded_core(lfirst(cell))))
             radius = lappend(radius, substitute(lfirst(cell), substitution));
         else
             filter = lappend(filter, lfirst(cell));
     }
-    guide->radius = ExecInitQual(radius, node);
-    guide->filter = radius ? ExecInitQual(filter, node) : node->qual;
+    split->radius = ExecInitQual(radius, node);
+    split->filter = radius ? ExecInitQual(filter, node) : node->qual;
+    return filter;
+}
+
+static void take_over_conditions(AnnGuide *guide, Substitution substitution)
+{
+    PlanState *node = &guide->node->ss.ps;
+    List *filter = split_conditions(node, &substitution, &guide->conditions);
+    ListCell *cell;
+
+    /* A subquery that is written twice is two parameters, whose values are not known yet. */
+    foreach (cell, filter) {
+        Node *vector = find_vector(substitution.distance, ann_bounded_core(lfirst(cell)));
+
+        if (is_parameter(vector, PARAM_EXEC))
+            substitution.twins = lappend(substitution.twins, vector);
+    }
+    if (substitution.twins) {
+        guide->twins = ExecInitExprList(substitution.twins, node);
+        split_conditions(node, &substitution, &guide->twin_conditions);
+    }
     guide->is_filter_fixed = !can_change_at_rescan((Node *)filter, NULL);
     node->qual = NULL;
 }
@@ -127,7 +167,7 @@ AnnGuide *ann_take_over(IndexScanState *node, ScanState *output, bool is_repeata
         take_over_output(guide, output, &substitution);
     /* The scan tests more rows than the query takes, which a volatile filter would notice. */
     if (is_repeatable)
-        take_over_conditions(guide, &substitution);
+        take_over_conditions(guide, substitution);
     ann_guide_attach(guide, node->iss_OrderByKeys);
     return guide;
 }

@@ -6,7 +6,7 @@
 
 /*
  * Gives the scan a guide, or returns NULL if it is not an ann scan that will run. output is the
- * node that projects its rows. The conditions are taken over only if the query is repeatable.
+ * node that projects its rows. The conditions are taken over only if they are repeatable.
  */
 AnnGuide *ann_take_over(IndexScanState *node, ScanState *output, bool is_repeatable);
 

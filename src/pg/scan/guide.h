@@ -31,19 +31,25 @@ typedef struct AnnGuideBitmap {
     double share;
 } AnnGuideBitmap;
 
+/* The node's conditions, which the scan applies itself. Either may be NULL. */
+typedef struct AnnConditions {
+    ExprState *filter; /* is tested before a row's vector is read */
+    ExprState *radius; /* reads a distance from the domain value, and fails from some distance on */
+} AnnConditions;
+
 typedef struct AnnGuide {
     IndexScanState *node;
     const LimitState *limit; /* has its count by the time the scan is asked for a row */
     bool may_approximate;
+    int64 patience; /* rows beyond the LIMIT after which such a scan gives up; 0 for never */
     bool nulls_first;
     bool nans_first;
     AnnTid left_out; /* a row that rounds treat as never indexed, to measure recall with it */
 
-    /* The node's conditions, which the scan applies itself. It tests the filter before it reads a
-     * vector. The radius reads a distance from the domain value, and fails from some distance on.
-     */
-    ExprState *filter;
-    ExprState *radius;
+    AnnConditions conditions;
+    /* Those to use instead when each of these vectors turns out to be the query. */
+    AnnConditions twin_conditions;
+    List *twins;
     bool is_filter_fixed; /* the same rows pass at every rescan */
     double filter_share;  /* of the rows that are expected to pass; 0 if unknown */
     AnnGuideBitmap bitmap;
@@ -53,7 +59,8 @@ typedef struct AnnGuide {
 
     /* Since AnnLimit last reset them: */
     bool was_approximate;
-    bool ran_out_after_dropping;
+    bool ran_out_inexactly;
+    bool gave_up;
 
     AnnScanStats stats;
 } AnnGuide;

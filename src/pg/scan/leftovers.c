@@ -47,7 +47,7 @@ static bool belongs(AnnScan *scan, const AnnRow *row)
     const AnnGuide *guide = scan->guide;
     bool goes_first = row->is_null ? guide->nulls_first : isnan(row->lower) && guide->nans_first;
 
-    if (row->is_null && guide->radius)
+    if (row->is_null && scan->conditions->radius)
         return false;
     return goes_first == is_at_front(scan) && ann_radius_admits(scan, row->lower);
 }

@@ -20,6 +20,7 @@
 #include "pg/scan/scan.h"
 
 #define FIRST_CAPACITY 1024
+#define STANDING_SEARCHES 50
 /* A longer list is given up, and the scan goes on widening. */
 #define MAX_MASK_TIDS ((uint32)1 << 24)
 
@@ -110,7 +111,7 @@ static void read_table(AnnScan *scan)
 
     while (table_scan_getnextslot(rows, ForwardScanDirection, slot)) {
         CHECK_FOR_INTERRUPTS();
-        if (ann_row_is_indexed(scan, slot) && ann_row_passes(scan, scan->guide->filter, slot))
+        if (ann_row_is_indexed(scan, slot) && ann_row_passes(scan, scan->conditions->filter, slot))
             add(&scan->mask, ItemPointerGetBlockNumber(&slot->tts_tid),
                 find_root(&roots, (BufferHeapTupleTableSlot *)slot));
     }
@@ -169,28 +170,37 @@ static AnnMaskSource choose_source(const AnnScan *scan, double budget_ns)
     return ANN_MASK_NONE;
 }
 
+/*
+ * Later rounds run one by one, while a block of queries shares one mask. So queries that are read
+ * ahead all start with a mask once their later rounds keep costing more than masked searches would.
+ */
+static bool has_standing_mask(AnnScan *scan, double round_ns)
+{
+    double masked_ns = ann_prices(scan->descriptor->indexRelation).masked_search_ns;
+
+    if (scan->widening_ns < STANDING_SEARCHES * masked_ns)
+        scan->widening_ns =
+            Max(scan->widening_ns + (scan->search.round.k == 0 ? -masked_ns / 2 : round_ns), 0);
+    return scan->widening_ns >= STANDING_SEARCHES * masked_ns;
+}
+
 bool ann_mask_narrow(AnnScan *scan, double round_ns)
 {
     const AnnGuide *guide = scan->guide;
     AnnSearch *search = &scan->search;
-    bool is_first = search->round.k == 0;
 
-    if (!guide->filter)
+    if (!scan->conditions->filter)
         return false;
-    /* A block of queries shares one mask, so there the cost of doing without it adds up. */
-    if (guide->ahead && guide->is_filter_fixed) {
-        scan->widening_ns += is_first ? 0 : round_ns;
-        round_ns = is_first && scan->mask.tids ? INFINITY : Max(round_ns, scan->widening_ns);
-    }
+    if (guide->ahead && guide->is_filter_fixed && has_standing_mask(scan, round_ns) &&
+        !search->is_masked)
+        round_ns = INFINITY;
 
     AnnMaskSource source = choose_source(scan, round_ns);
 
     if (source == ANN_MASK_NONE)
         return false;
-    if (source != scan->mask.source) {
+    if (source != scan->mask.source)
         read_mask(scan, source);
-        scan->widening_ns = 0;
-    }
     search->is_masked = !scan->mask.is_too_long;
     return search->is_masked;
 }

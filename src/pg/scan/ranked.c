@@ -114,7 +114,7 @@ static bool is_past_radius(const AnnScan *scan, const AnnRow *nearest, double ho
 {
     double bound = nearest && nearest->lower < horizon ? nearest->lower : horizon;
 
-    return scan->guide->radius && isfinite(bound) && !ann_radius_admits(scan, bound);
+    return scan->conditions->radius && isfinite(bound) && !ann_radius_admits(scan, bound);
 }
 
 static void note_error(AnnErrors *errors, double error)
@@ -180,7 +180,7 @@ static bool is_next(AnnScan *scan, AnnRow *row, double horizon)
                     ann_radius_admits(scan, row->upper);
 
     /* Visibility the executor can check by itself. */
-    if (is_clear && !scan->guide->filter)
+    if (is_clear && !scan->conditions->filter)
         return true;
     if (!ann_row_check(scan, row, !is_clear))
         pfree(row);

@@ -39,14 +39,14 @@ bool ann_row_is_indexed(AnnScan *scan, TupleTableSlot *slot)
 
 bool ann_radius_admits(const AnnScan *scan, double distance)
 {
-    if (!scan->guide->radius)
+    if (!scan->conditions->radius)
         return true;
 
     ExprContext *context = scan->guide->node->ss.ps.ps_ExprContext;
 
     context->domainValue_datum = Float8GetDatum(distance);
     context->domainValue_isNull = false;
-    return ExecQualAndReset(scan->guide->radius, context);
+    return ExecQualAndReset(scan->conditions->radius, context);
 }
 
 static bool passes_filter(AnnScan *scan)
@@ -54,11 +54,11 @@ static bool passes_filter(AnnScan *scan)
     const AnnGuide *guide = scan->guide;
     TupleTableSlot *slot = scan->fetcher->slot;
 
-    if (!guide->filter)
+    if (!scan->conditions->filter)
         return true;
     /* The planner leaves a partial index's predicate out of the filter. */
     if ((scan->search.remainder != ANN_REMAINDER_MASK || ann_row_is_indexed(scan, slot)) &&
-        ann_row_passes(scan, guide->filter, slot))
+        ann_row_passes(scan, scan->conditions->filter, slot))
         return true;
     InstrCountFiltered1(guide->node, 1);
     return false;

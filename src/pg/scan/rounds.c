@@ -54,7 +54,7 @@ static uint32 first_k(const AnnScan *scan)
     double most = guide->bitmap.node ? MAX_GROWTH : MIN_GROWTH;
     double k = scan->search.params.k;
 
-    if (guide->filter && guide->filter_share > 0 && guide->filter_share < LOOSE_SHARE)
+    if (scan->conditions->filter && guide->filter_share > 0 && guide->filter_share < LOOSE_SHARE)
         k *= Min(ROUND_SLACK / guide->filter_share, most);
     return (uint32)Min(k, MAX_ROWS);
 }

@@ -4,7 +4,9 @@
 #include <math.h>
 
 #include "access/genam.h"
+#include "executor/executor.h"
 #include "pgstat.h"
+#include "utils/datum.h"
 #include "utils/memutils.h"
 
 #include "pg/build/maintain.h"
@@ -74,6 +76,21 @@ static void read_query(AnnScan *scan)
         search->prepared_query = prepared;
 }
 
+static bool are_twins_the_query(const AnnScan *scan)
+{
+    const AnnVector *query = scan->search.query;
+    ListCell *cell;
+
+    foreach (cell, scan->guide->twins) {
+        bool is_null;
+        Datum twin = ExecEvalExpr(lfirst(cell), scan->guide->node->ss.ps.ps_ExprContext, &is_null);
+
+        if (!query || is_null || !datum_image_eq(twin, PointerGetDatum(query), false, -1))
+            return false;
+    }
+    return scan->guide->twins != NIL;
+}
+
 static void start_leftovers(AnnScan *scan, AnnStage stage)
 {
     scan->search.stage = stage;
@@ -104,6 +121,8 @@ static void start_search(AnnScan *scan)
     if (descriptor->numberOfOrderBys > 0 && RelationUsesLocalBuffers(descriptor->indexRelation))
         ann_maintain_temporary(descriptor->heapRelation, descriptor->indexRelation);
     read_query(scan);
+    scan->conditions =
+        are_twins_the_query(scan) ? &scan->guide->twin_conditions : &scan->guide->conditions;
     if (!scan->guide->nulls_first && !scan->guide->nans_first) {
         start_main_stage(scan);
         return;
@@ -113,10 +132,23 @@ static void start_search(AnnScan *scan)
     start_leftovers(scan, ANN_STAGE_FRONT);
 }
 
+static bool has_lost_patience(const AnnScan *scan)
+{
+    const AnnGuide *guide = scan->guide;
+
+    return guide->may_approximate && guide->patience > 0 && !guide->limit->noCount &&
+           (int64)scan->search.n_returned - guide->patience - guide->limit->offset >
+               guide->limit->count;
+}
+
 static bool find_next(AnnScan *scan, AnnRow *row)
 {
     AnnSearch *search = &scan->search;
 
+    if (has_lost_patience(scan)) {
+        scan->guide->gave_up = true;
+        return false;
+    }
     if (search->stage == ANN_STAGE_START)
         start_search(scan);
     if (search->stage == ANN_STAGE_FRONT) {
@@ -165,7 +197,8 @@ bool ann_scan_next(IndexScanDesc descriptor, ScanDirection direction)
 
     MemoryContextSwitchTo(scan->scan_context);
     scan->guide->was_approximate |= search->is_lossy;
-    scan->guide->ran_out_after_dropping |= !found && search->n_dropped > 0;
+    scan->guide->ran_out_inexactly |=
+        !found && (search->n_dropped > 0 || (search->is_lossy && scan->conditions->radius));
     if (found && search->stage != ANN_STAGE_FRONT) {
         search->last = row;
         search->n_returned++;

@@ -96,12 +96,13 @@ typedef struct AnnScan {
     AnnColumn column;
     AnnGuide *guide; /* never NULL */
     AnnGuide no_guide;
+    const AnnConditions *conditions; /* of the guide, for this query */
     bool needs_distances;
     FmgrInfo distance;
     AnnFetcher *fetcher;  /* opened on first use */
     ExprState *predicate; /* of a partial index, made on first use */
     AnnScanMask mask;     /* outlasts a rescan if the filter is fixed */
-    double widening_ns;   /* spent since that mask was read, by queries that are read ahead */
+    double widening_ns;   /* what queries that are read ahead would have saved with it */
     MemoryContext scan_context;
     MemoryContext search_context;
     AnnSearch search;
