@@ -157,7 +157,7 @@ LINT_PYTHON = $(filter %.py,$(FILES))
 UNTYPED = test/cluster/% test/clients/% test/package/test_% examples/% contrib/%
 LINT_TYPED = $(filter-out $(UNTYPED),$(LINT_PYTHON))
 LINT_LAYOUT = $(filter %.c %.h %.cu %.cuh,$(FILES))
-LINT_FLAGS = -std=c17 -D_GNU_SOURCE -Isrc -fopenmp -Wall -Wextra -Wno-unused-parameter \
+LINT_FLAGS = -std=gnu17 -D_GNU_SOURCE -Isrc -fopenmp -Wall -Wextra -Wno-unused-parameter \
 	-isystem $(call pg_config,includedir) -isystem $(call pg_config,includedir-server) \
 	-idirafter .ci/include
 LINTERS = lint-clang-format lint-clang-tidy lint-cppcheck lint-ruff lint-mypy

@@ -27,7 +27,7 @@ static const float *codebook(const AnnIvfPq *index, size_t list, size_t subspace
 static void find_codes(const EncodeJob *job, uint32_t *codes, const float *points, size_t stride,
                        size_t n_points, const float *codewords)
 {
-    uint32_t n_codewords = 1U << job->index->pq_bits;
+    uint32_t n_codewords = (uint32_t)((size_t)1 << job->index->pq_bits);
     size_t width = job->index->pq_len;
     float distances[MAX_CODEWORDS];
 

@@ -98,8 +98,9 @@ static void sample_queries(Survey *survey, int n_wanted)
 
         if (vector)
             survey->queries[survey->n_queries++] =
-                (Probe){reservoir.tids[i],
-                        PointerGetDatum(memcpy(palloc(VARSIZE(vector)), vector, VARSIZE(vector)))};
+                (Probe){.tid = reservoir.tids[i],
+                        .vector = PointerGetDatum(
+                            memcpy(palloc(VARSIZE(vector)), vector, VARSIZE(vector)))};
     }
 }
 
@@ -116,7 +117,9 @@ static int search(Survey *survey, Probe *query, Purpose purpose)
     int count = 0;
 
     survey->guide.may_approximate = purpose != PURPOSE_TRUTH;
-    survey->guide.left_out = purpose == PURPOSE_TIME ? (AnnTid){0} : ann_tid_pack(&query->tid);
+    survey->guide.left_out = ann_tid_pack(&query->tid);
+    if (purpose == PURPOSE_TIME)
+        survey->guide.left_out.offset = InvalidOffsetNumber;
     survey->key.sk_argument = query->vector;
     index_rescan(survey->scan, NULL, 0, &survey->key, 1);
     while (count < survey->k && (tid = index_getnext_tid(survey->scan, ForwardScanDirection)))

@@ -52,7 +52,10 @@ static void sweep_entry(void *context, uint32 number, const AnnEntry *entry, con
 IndexBulkDeleteResult *ann_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
                                        IndexBulkDeleteCallback is_dead, void *state)
 {
-    Sweep sweep = {info->index, is_dead, state, stats ? stats : palloc0(sizeof(*stats))};
+    Sweep sweep = {.index = info->index,
+                   .is_dead = is_dead,
+                   .state = state,
+                   .stats = stats ? stats : palloc0(sizeof(*stats))};
     AnnMeta meta;
 
     /* Entries added after this are for rows that were not dead when VACUUM passed them. */

@@ -41,7 +41,7 @@ def measure(cluster: Cluster, metric: str, true_ids: truth.Ids, count: int) -> B
         return count / (time.perf_counter() - started)
 
     with cluster.connect() as connection:
-        found = dict(
+        found: dict[int, list[int]] = dict(
             connection.execute(f"SELECT id, array({nearest}) FROM queries q WHERE id < {judged}")
         )
         recall = truth.recall(np.array([found[i] for i in range(judged)]), true_ids[:judged])

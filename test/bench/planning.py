@@ -16,6 +16,7 @@ SEARCHES = {
     "nearest": f"SELECT id FROM items ORDER BY {DISTANCE} LIMIT 10",
     "with a b-tree filter": f"SELECT id FROM items WHERE id < 5000 ORDER BY {DISTANCE} LIMIT 10",
     "with a threshold": f"SELECT id FROM items WHERE {DISTANCE} < 1 ORDER BY {DISTANCE} LIMIT 10",
+    "with a join": f"SELECT id FROM items JOIN other USING (id) ORDER BY {DISTANCE} LIMIT 10",
 }
 OTHERS = {
     "another table": "SELECT * FROM other WHERE id = 1",
@@ -41,6 +42,7 @@ def make_database(cluster: Cluster, name: str) -> Connection:
     db.execute(f"CREATE TABLE items (id integer PRIMARY KEY, v vector(16)); {TIMER}")
     db.execute("CREATE TABLE other (id integer PRIMARY KEY)")
     copy_rows(db, DATA.rows)
+    db.execute("INSERT INTO other SELECT id FROM items")
     db.execute("VACUUM ANALYZE")
     return db
 

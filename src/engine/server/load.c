@@ -166,7 +166,7 @@ AnnLoad *ann_load_begin(AnnManifest *manifest, AnnError *error)
         ann_load_close(load);
         return NULL;
     }
-    for (uint32_t i = 0; i < manifest->n_parts; i++)
+    for (uint32_t i = 0; i < load->wanted.n_parts; i++)
         memcpy(manifest->parts[i].bytes, load->parts[i]->held.bytes, sizeof(uint64_t[2]));
     return load;
 }

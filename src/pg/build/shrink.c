@@ -39,9 +39,9 @@ static bool begin_move(Relation index, AnnMeta *meta, AnnMove *move)
     bool has_move = ann_space_plan_move(meta, move);
 
     if (has_move)
-        meta->extents[meta->header.n_extents++] =
-            (AnnExtent){move->to, move->n_pages,
-                        ann_meta_add_part(index, meta, ANN_PART_LOG, ANN_PART_PENDING)};
+        meta->extents[meta->header.n_extents++] = (AnnExtent){
+            move->to, move->n_pages, ann_meta_add_part(index, meta, ANN_PART_LOG, ANN_PART_PENDING),
+            ANN_STREAM_DATA};
     ann_meta_commit(index, buffer, meta);
     return has_move;
 }

@@ -70,7 +70,7 @@ static void take_row(Relation index, ItemPointer tid, Datum *values, bool *is_nu
 static void scan(Relation table, Relation index, IndexInfo *info, AnnFeeder *feeder, Shared *shared,
                  ParallelTableScanDesc parallel_scan)
 {
-    Scanner scanner = {shared, feeder, ann_toast_open()};
+    Scanner scanner = {shared, feeder, ann_toast_open(), 0};
     double n_rows = table_index_build_scan(
         table, index, info, true, !IsParallelWorker(), take_row, &scanner,
         parallel_scan ? table_beginscan_parallel(table, parallel_scan) : NULL);

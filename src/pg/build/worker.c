@@ -106,7 +106,7 @@ static void watch_new_indexes(void)
         Watched *watched = hash_search(watched_indexes, &class->oid, HASH_ENTER, &is_known);
 
         if (!is_known)
-            *watched = (Watched){class->oid};
+            *watched = (Watched){.index = class->oid};
     }
     systable_endscan(scan);
     table_close(catalog, AccessShareLock);

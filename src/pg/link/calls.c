@@ -64,7 +64,7 @@ void ann_call_prewarm(Relation index)
 bool ann_call_evict(Relation index)
 {
     AnnRequest request = index_request(ANN_REQUEST_EVICT, index);
-    uint64 was_resident;
+    uint64 was_resident = false;
 
     call_engine(index, &request, &was_resident);
     return was_resident;

@@ -210,7 +210,7 @@ void ann_link_tie_to_context(AnnLink *link)
 {
     MemoryContextCallback *callback = palloc(sizeof(*callback));
 
-    *callback = (MemoryContextCallback){close_link, link};
+    *callback = (MemoryContextCallback){.func = close_link, .arg = link};
     MemoryContextRegisterResetCallback(CurrentMemoryContext, callback);
 }
 

@@ -62,7 +62,8 @@ static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, Lis
     return &plan->scan.plan;
 }
 
-static const CustomPathMethods path_methods = {ANN_BATCH_NAME, make_plan};
+static const CustomPathMethods path_methods = {.CustomName = ANN_BATCH_NAME,
+                                               .PlanCustomPath = make_plan};
 
 /* Reading ahead must not show, as it would in locked rows or in calls of a volatile function. */
 static bool may_read_ahead(const PlannerInfo *root)
@@ -163,7 +164,7 @@ static void wrap_for_subplan(PlannerInfo *root, RelOptInfo *rel, const SubPlan *
                              bool is_always_run)
 {
     AnnLimitLink link = find_link(list_nth(root->glob->subroots, subplan->plan_id - 1));
-    Arguments arguments = {subplan->parParam, subplan->args};
+    Arguments arguments = {.ids = subplan->parParam, .values = subplan->args};
     ListCell *cell;
 
     if (!link.vector || !may_read_ahead(root))

@@ -172,7 +172,8 @@ static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, Lis
     return &plan->scan.plan;
 }
 
-static const CustomPathMethods path_methods = {ANN_LIMIT_NAME, make_plan};
+static const CustomPathMethods path_methods = {.CustomName = ANN_LIMIT_NAME,
+                                               .PlanCustomPath = make_plan};
 
 /*
  * A join may pass far fewer rows than was estimated, and the scan beneath it cannot know which. So
@@ -255,7 +256,7 @@ AnnLimitLink ann_limit_link(const Path *path)
     const CustomPath *limit = (const CustomPath *)path;
 
     if (!path || !IsA(path, CustomPath) || limit->methods != &path_methods)
-        return (AnnLimitLink){-1};
+        return (AnnLimitLink){.parameter = -1};
     return (AnnLimitLink){intVal(list_nth(limit->custom_private, PATH_LINK)),
                           list_nth(limit->custom_private, PATH_VECTOR),
                           boolVal(list_nth(limit->custom_private, PATH_IS_ALWAYS_RUN))};

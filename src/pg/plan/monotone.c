@@ -20,7 +20,7 @@ AnnCall ann_call_of(const Node *node)
         return (AnnCall){((const OpExpr *)node)->opfuncid, ((const OpExpr *)node)->args};
     if (node && IsA(node, FuncExpr))
         return (AnnCall){((const FuncExpr *)node)->funcid, ((const FuncExpr *)node)->args};
-    return (AnnCall){InvalidOid};
+    return (AnnCall){InvalidOid, NIL};
 }
 
 static bool is_row_independent(Node *expression)

@@ -35,7 +35,8 @@ static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, Lis
     return &plan->scan.plan;
 }
 
-static const CustomPathMethods path_methods = {ANN_SEARCH_NAME, make_plan};
+static const CustomPathMethods path_methods = {.CustomName = ANN_SEARCH_NAME,
+                                               .PlanCustomPath = make_plan};
 
 const IndexPath *ann_search_index_path(const CustomPath *path)
 {

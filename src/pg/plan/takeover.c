@@ -159,7 +159,7 @@ AnnGuide *ann_take_over(IndexScanState *node, ScanState *output, bool is_repeata
 
     AnnGuide *guide = palloc0(sizeof(*guide));
     Substitution substitution = {linitial(((IndexScan *)node->ss.ps.plan)->indexorderbyorig),
-                                 node->ss.ps.state->es_param_list_info};
+                                 node->ss.ps.state->es_param_list_info, NIL};
 
     guide->node = node;
     /* A second distance makes the executor reorder rows, which parts them from the scan's. */

@@ -80,7 +80,7 @@ void ann_ahead_prepare(AnnAhead *ahead, const AnnVector *const *vectors, uint32 
 
     ann_courier_abandon(ahead->courier);
     MemoryContextReset(block->context);
-    *block = (QueryBlock){block->context};
+    *block = (QueryBlock){.context = block->context};
     if (n_vectors == 0 || n_vectors > ann_ahead_most_queries(ahead))
         return;
 
@@ -106,7 +106,7 @@ void ann_ahead_advance(AnnAhead *ahead)
         !ann_ask(ahead->index, &block.header, &block.question, block.answers))
         block.n_vectors = 0;
     MemoryContextSwitchTo(caller);
-    ahead->next = (QueryBlock){ahead->present.context};
+    ahead->next = (QueryBlock){.context = ahead->present.context};
     ahead->present = block;
     ahead->n_taken = 0;
 }

@@ -124,7 +124,9 @@ static void read_mask(AnnScan *scan, AnnMaskSource source)
     MemoryContext caller = MemoryContextSwitchTo(scan->scan_context);
 
     ann_mask_forget(scan);
-    scan->mask = (AnnScanMask){source, palloc(FIRST_CAPACITY * sizeof(AnnTid)), 0, FIRST_CAPACITY};
+    scan->mask = (AnnScanMask){.source = source,
+                               .tids = palloc(FIRST_CAPACITY * sizeof(AnnTid)),
+                               .capacity = FIRST_CAPACITY};
     (source == ANN_MASK_BITMAP ? read_bitmap : read_table)(scan);
     scan->guide->stats.n_mask_rows += scan->mask.n_tids;
     MemoryContextSwitchTo(caller);

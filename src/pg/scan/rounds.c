@@ -91,7 +91,7 @@ static AnnSearchParams make_params(const AnnSearch *search, uint32 k)
     AnnSearchParams params = search->params;
 
     if (params.target_recall >= 1 || search->round.answer.result.exact || k > MAX_APPROXIMATE_ROWS)
-        return (AnnSearchParams){k, 1};
+        return (AnnSearchParams){.k = k, .target_recall = 1};
     if (k > params.k) {
         params.n_probes = (uint32)Min(ceil((double)params.n_probes * k / params.k), ANN_MAX_LISTS);
         params.target_recall = 1 - (1 - params.target_recall) * LATER_MISS_SHARE;

@@ -265,7 +265,7 @@ static void flat_search(void)
 static void measure_flat(void)
 {
     flat = (AnnFlat){DIMS, N_ROWS, allocate(N_ROWS, ann_flat_stride(DIMS) * sizeof(uint16_t)),
-                     allocate(N_ROWS, sizeof(AnnFlatTerms))};
+                     allocate(N_ROWS, sizeof(AnnFlatTerms)), ANN_ENCODING_HALVES};
     flat_pack();
     measure("flat_pack", flat_pack, 6e-9 * N_ROWS * DIMS, "GB");
     measure_batches("flat_search", flat_search);
