@@ -1,7 +1,9 @@
 """The benchmark's command line."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from harness.process import core_count
@@ -9,6 +11,8 @@ from harness.vectors import ELEMENT_FORMATS, OPERATORS
 
 PEER = "hnsw"
 METHODS = ["gpu_ivfpq", "gpu_cagra", "gpu_flat", PEER]
+# A method with options of its own, which is only built and swept.
+VARIANTS = {f"gpu_cagra-{name}": f"quantization = {name}" for name in ("int8", "binary")}
 EXACT_METHODS = ["gpu_flat"]
 DEFAULT = "default"
 K = 10
@@ -57,12 +61,12 @@ def counts(text: str) -> list[int]:
     return sorted({positive(item) for item in text.split(",")})
 
 
-def methods(text: str) -> list[str]:
+def methods(text: str, known: Sequence[str] = METHODS) -> list[str]:
     names = text.split(",")
-    if unknown := set(names) - set(METHODS):
-        raise argparse.ArgumentTypeError(f"{min(unknown)} is not one of {', '.join(METHODS)}")
+    if unknown := set(names) - set(known):
+        raise argparse.ArgumentTypeError(f"{min(unknown)} is not one of {', '.join(known)}")
     # The peer's build takes minutes, so a fault of ann's should show before it.
-    return [name for name in METHODS if name in names]
+    return sorted(dict.fromkeys(names), key=PEER.__eq__)
 
 
 def recalls(text: str) -> list[str]:
@@ -91,8 +95,10 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
 
 def add_index_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("indexes").add_argument
-    choices = f"some of {','.join(METHODS)}"
-    add("--methods", type=methods, default=f"gpu_ivfpq,{PEER}", help=f"{choices} (%(default)s)")
+    known = [*METHODS, *VARIANTS]
+    choices = f"some of {','.join(known)} (%(default)s)"
+    usual = f"gpu_ivfpq,gpu_cagra,{PEER}"
+    add("--methods", type=partial(methods, known=known), default=usual, help=choices)
     add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="ann.device (%(default)s)")
     add("--index-options", default="", help="for ann's WITH (...), such as n_lists=1024,pq_dim=96")
     add("--set", type=assignment, action="append", default=[], help="a server setting: name=value")

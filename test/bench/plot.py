@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bench.options import K
-from bench.results import COMPARED_RECALL, Run
+from bench.results import COMPARED_RECALL, NOT_PERSISTENT, Run
 
 
 def write(run: Run, folder: Path) -> None:
@@ -15,7 +15,10 @@ def write(run: Run, folder: Path) -> None:
     figure = Figure(figsize=(11, 4.5), layout="constrained")
     throughput, latency = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
     for result in swept:
-        points = sorted(result.points, key=lambda point: point.recall)
+        points = sorted(
+            (p for p in result.points if p.setting != NOT_PERSISTENT),
+            key=lambda point: point.recall,
+        )
         recalls = [point.recall for point in points]
         throughput.plot(recalls, [p.best_throughput for p in points], "o-", label=result.method)
         latency.plot(recalls, [p.median_ms for p in points], "o-")

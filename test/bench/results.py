@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 COMPARED_RECALL = 0.95
 # Stands for a method where there is no vector index.
 SORTING = "filter and sort"
+# The default target, with ordinary launches in place of the persistent kernel.
+NOT_PERSISTENT = "not persistent"
 
 
 @dataclass

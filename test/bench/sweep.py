@@ -9,9 +9,9 @@ from bench import batches, server
 from bench.filters import FilterBench
 from bench.load_generator import LoadGenerator
 from bench.memory import reporting_peaks
-from bench.options import DEFAULT, EXACT_METHODS, PEER, K, Options
+from bench.options import DEFAULT, EXACT_METHODS, PEER, VARIANTS, K, Options
 from bench.report import number
-from bench.results import MethodResult, Point, Run
+from bench.results import NOT_PERSISTENT, MethodResult, Point, Run
 from harness.cluster import Cluster, Connection, scalar
 from harness.datasets import Dataset
 from harness.plans import explain, scans_index
@@ -55,7 +55,8 @@ class Sweep:
         result.first_query_ms = self._first_query_ms()
         self.save()
         self._sweep(result)
-        self._measure_other_shapes(method)
+        if method not in VARIANTS:
+            self._measure_other_shapes(method)
         if self.options.restart:
             self.cluster.restart()
             result.restart_query_ms = self._first_query_ms()
@@ -92,10 +93,11 @@ class Sweep:
         return self._query(f"'{literal(self.dataset.queries[-1])}'")
 
     def _build(self, method: str, *, on_all_cores: bool) -> float:
-        fixed_options = {PEER: PEER_OPTIONS} | dict.fromkeys(EXACT_METHODS, "")
+        fixed_options = {PEER: PEER_OPTIONS} | dict.fromkeys(EXACT_METHODS, "") | VARIANTS
         index_options = fixed_options.get(method, self.options.index_options)
         operator_class = f"{self.options.type}_{self.metric}_ops"
-        statement = f"CREATE INDEX {INDEX} ON items USING {method} (v {operator_class})"
+        access_method = method.partition("-")[0]
+        statement = f"CREATE INDEX {INDEX} ON items USING {access_method} (v {operator_class})"
         statement += f" WITH ({index_options})" if index_options else ""
         how = f"{core_count()} processes" if on_all_cores else "default settings"
         with self.cluster.connect() as connection:
@@ -150,10 +152,13 @@ class Sweep:
             return {f"ef_search {ef}": f"SET hnsw.ef_search = {ef}" for ef in efforts}
         if method in EXACT_METHODS:
             return {"exact": "RESET ann.target_recall"}
-        return {
+        settings = {
             target if target == DEFAULT else f"target {target}": f"SET ann.target_recall = {target}"
             for target in self.options.targets
         }
+        if method == "gpu_cagra":
+            settings[NOT_PERSISTENT] = "RESET ann.target_recall; SET ann.persistent = off"
+        return settings
 
     def _uses_index(self, setting: str) -> bool:
         """Whether both plans do that a prepared statement can get."""
