@@ -81,7 +81,7 @@ class Speed:
 
 def measured_speed(points: list[Point]) -> Speed | None:
     """The fastest point that reaches the compared recall."""
-    reaching = [point for point in points if point.recall >= COMPARED_RECALL]
+    reaching = [p for p in points if p.recall >= COMPARED_RECALL and p.setting != NOT_PERSISTENT]
     if not reaching:
         return None
     best = max(reaching, key=lambda point: point.best_throughput)
