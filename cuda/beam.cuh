@@ -80,45 +80,65 @@ static inline __device__ bool ann_beam_wants(const AnnBeam &beam, uint64_t place
     return position == beam.count || (beam.places[position] & ~ANN_TAKEN) != place;
 }
 
-/* Adds n new places, which it sorts. Each place goes straight to where the two ranks put it. */
+/* Each warp puts runs of 32 in order. */
+static inline __device__ void ann_sort_runs(uint64_t *found, uint32_t n)
+{
+    for (uint32_t first = ann_warp() * ANN_WARP; first < n; first += ANN_WALK_THREADS) {
+        uint64_t *run = found + first;
+        uint32_t length = min(n - first, ANN_WARP), rank = 0;
+        uint64_t own = run[min(ann_lane(), length - 1)];
+
+#pragma unroll 8
+        for (uint32_t other = 0; other < length; other++)
+            rank += run[other] < own;
+        __syncwarp();
+        if (ann_lane() < length)
+            run[rank] = own;
+    }
+    __syncthreads();
+}
+
+/* The searches in different runs do not depend on each other, so they overlap. */
+static inline __device__ uint32_t ann_rank_in_runs(const uint64_t *found, uint32_t n,
+                                                   uint64_t value)
+{
+    uint32_t rank = 0;
+
+#pragma unroll 4
+    for (uint32_t first = 0; first < n; first += ANN_WARP) {
+        uint32_t below = first;
+
+#pragma unroll
+        for (uint32_t step = ANN_WARP / 2; step > 0; step /= 2)
+            below += below + step <= n && found[below + step - 1] < value ? step : 0;
+        rank += below - first + (below < n && found[below] < value);
+    }
+    return rank;
+}
+
+/* Adds n new places. Each place, new or old, goes straight to where its two ranks put it. */
 static inline __device__ void ann_beam_merge(AnnBeam *beam, uint64_t *found, uint32_t n)
 {
-    constexpr uint32_t OWN_PLACES = ANN_MAX_BEAM / ANN_WALK_THREADS;
-    uint64_t fresh[ANN_OWN_STEP_ROWS], old[OWN_PLACES];
-    uint32_t ranks[ANN_OWN_STEP_ROWS], ahead[ANN_OWN_STEP_ROWS];
+    constexpr uint32_t OWN_PLACES = (ANN_MAX_BEAM + ANN_STEP_ROWS) / ANN_WALK_THREADS;
+    uint32_t total = n + beam->count, positions[OWN_PLACES];
+    uint64_t places[OWN_PLACES];
 
-#pragma unroll
-    for (uint32_t j = 0, i = threadIdx.x; j < ANN_OWN_STEP_ROWS; j++, i += ANN_WALK_THREADS) {
-        if (i >= n)
-            continue;
-        fresh[j] = found[i];
-        ranks[j] = 0;
-#pragma unroll 8
-        for (uint32_t other = 0; other < n; other++)
-            ranks[j] += found[other] < fresh[j];
-        ahead[j] = ann_count_below(beam->places, beam->count, fresh[j]);
-    }
-#pragma unroll
-    for (uint32_t j = 0, i = threadIdx.x; j < OWN_PLACES; j++, i += ANN_WALK_THREADS)
-        if (i < beam->count)
-            old[j] = beam->places[i];
-    __syncthreads();
-#pragma unroll
-    for (uint32_t j = 0, i = threadIdx.x; j < ANN_OWN_STEP_ROWS; j++, i += ANN_WALK_THREADS) {
-        if (i < n)
-            found[ranks[j]] = fresh[j];
-        if (i < n && ranks[j] + ahead[j] < beam->capacity)
-            beam->places[ranks[j] + ahead[j]] = fresh[j];
-    }
-    __syncthreads();
+    ann_sort_runs(found, n);
 #pragma unroll
     for (uint32_t j = 0, i = threadIdx.x; j < OWN_PLACES; j++, i += ANN_WALK_THREADS) {
-        uint32_t position = i < beam->count ? i + ann_count_below(found, n, old[j]) : UINT32_MAX;
-
-        if (position < beam->capacity)
-            beam->places[position] = old[j];
+        positions[j] = UINT32_MAX;
+        if (i >= total)
+            continue;
+        places[j] = i < n ? found[i] : beam->places[i - n];
+        positions[j] = ann_rank_in_runs(found, n, places[j]) +
+                       (i < n ? ann_count_below(beam->places, beam->count, places[j]) : i - n);
     }
-    beam->count = min(beam->count + n, beam->capacity);
+    __syncthreads();
+#pragma unroll
+    for (uint32_t j = 0; j < OWN_PLACES; j++)
+        if (positions[j] < beam->capacity)
+            beam->places[positions[j]] = places[j];
+    beam->count = min(total, beam->capacity);
 }
 
 /* One warp takes the lowest places that are not yet taken, and returns how many. */

@@ -7,8 +7,8 @@
 #include "block.cuh"
 #include "device/formulas.h"
 
-/* A lane reads codes 16 bytes at a time, and has this many such chunks in flight. */
-constexpr uint32_t ANN_CHUNKS_AHEAD = 6;
+/* A lane has this many chunks of 16 bytes in flight. More would make a walk spill registers. */
+constexpr uint32_t ANN_CHUNKS_AHEAD = 4;
 
 /*
  * A padded vector in shared memory. The floats that meet one chunk of codes are dealt, four at a
@@ -177,9 +177,9 @@ template <AnnEncoding ENCODING> static inline __device__ uint32_t ann_row_lanes(
     return lanes;
 }
 
-template <AnnEncoding ENCODING, bool IS_L1>
-static __device__ __forceinline__ void ann_sum_rows_as(uint32_t *rows, uint32_t count,
-                                                       const AnnFlat &flat, AnnPlanes query)
+template <AnnEncoding ENCODING, bool IS_L1, typename Rows, typename Sink>
+static __device__ __forceinline__ void ann_sum_rows_as(const AnnFlat &flat, AnnPlanes query,
+                                                       Rows rows, uint32_t count, Sink sink)
 {
     constexpr uint32_t AHEAD = ENCODING == ANN_ENCODING_SIGNS ? 1 : ANN_CHUNKS_AHEAD;
     uint32_t n_chunks = query.n_chunks, lanes = ann_row_lanes<ENCODING>(n_chunks);
@@ -187,49 +187,52 @@ static __device__ __forceinline__ void ann_sum_rows_as(uint32_t *rows, uint32_t 
     uint32_t team = ann_lane() >> shift;
 
     for (uint32_t i = threadIdx.x >> shift; i - team < count; i += blockDim.x >> shift) {
-        uint32_t row = i < count ? rows[i] : 0, end = i < count ? n_chunks : 0;
+        uint32_t row = rows(min(i, count - 1)), end = i < count ? n_chunks : 0;
         const uint4 *codes = (const uint4 *)flat.codes + (size_t)row * n_chunks;
-        float scale = IS_L1 ? __ldcg(&flat.terms[row].scale) : 0, sum = 0;
+        AnnFlatTerms terms = ann_load_terms(flat, row);
+        float sum = 0;
 
         for (uint32_t first = lane; first < end; first += AHEAD * lanes) {
             uint4 chunks[AHEAD];
 
 #pragma unroll
             for (uint32_t step = 0; step < AHEAD; step++)
-                if (first + step * lanes < end)
-                    chunks[step] = __ldcg(codes + first + step * lanes);
+                chunks[step] =
+                    first + step * lanes < end ? __ldcg(codes + first + step * lanes) : uint4{};
 #pragma unroll
             for (uint32_t step = 0; step < AHEAD; step++)
                 if (first + step * lanes < end)
-                    sum = ann_add_chunk<ENCODING, IS_L1>(
-                        sum, chunks[step], query.quads + first + step * lanes, n_chunks, scale);
+                    sum = ann_add_chunk<ENCODING, IS_L1>(sum, chunks[step],
+                                                         query.quads + first + step * lanes,
+                                                         n_chunks, terms.scale);
         }
         for (uint32_t distance = lanes / 2; distance > 0; distance /= 2)
             sum += __shfl_xor_sync(ANN_ALL_LANES, sum, distance);
-        __syncwarp();
         if (i < count && lane == 0)
-            rows[i] = __float_as_uint(sum);
+            sink(row, sum, terms);
     }
 }
 
-/* The block replaces each row number, in shared memory, by the sum that ann_flat_hit() wants. */
-static __device__ __forceinline__ void
-ann_sum_rows(uint32_t *rows, uint32_t count, const AnnFlat &flat, AnnScore score, AnnPlanes query)
+/* The block sums rows(0) to rows(count - 1). One thread calls sink(row, sum, terms) for each. */
+template <typename Rows, typename Sink>
+static __device__ __forceinline__ void ann_sum_rows(const AnnFlat &flat, AnnScore score,
+                                                    AnnPlanes query, Rows rows, uint32_t count,
+                                                    Sink sink)
 {
     bool is_l1 = score == ANN_SCORE_L1;
 
     if (flat.encoding == ANN_ENCODING_HALVES && !is_l1)
-        ann_sum_rows_as<ANN_ENCODING_HALVES, false>(rows, count, flat, query);
+        ann_sum_rows_as<ANN_ENCODING_HALVES, false>(flat, query, rows, count, sink);
     else if (flat.encoding == ANN_ENCODING_HALVES)
-        ann_sum_rows_as<ANN_ENCODING_HALVES, true>(rows, count, flat, query);
+        ann_sum_rows_as<ANN_ENCODING_HALVES, true>(flat, query, rows, count, sink);
     else if (flat.encoding == ANN_ENCODING_BYTES && !is_l1)
-        ann_sum_rows_as<ANN_ENCODING_BYTES, false>(rows, count, flat, query);
+        ann_sum_rows_as<ANN_ENCODING_BYTES, false>(flat, query, rows, count, sink);
     else if (flat.encoding == ANN_ENCODING_BYTES)
-        ann_sum_rows_as<ANN_ENCODING_BYTES, true>(rows, count, flat, query);
+        ann_sum_rows_as<ANN_ENCODING_BYTES, true>(flat, query, rows, count, sink);
     else if (flat.encoding == ANN_ENCODING_SIGNS)
-        ann_sum_rows_as<ANN_ENCODING_SIGNS, false>(rows, count, flat, query);
+        ann_sum_rows_as<ANN_ENCODING_SIGNS, false>(flat, query, rows, count, sink);
     else
-        ann_sum_rows_as<ANN_ENCODING_BITS, false>(rows, count, flat, query);
+        ann_sum_rows_as<ANN_ENCODING_BITS, false>(flat, query, rows, count, sink);
 }
 
 #endif

@@ -31,17 +31,16 @@ static __device__ void relay_orders(const AnnShift &shift, uint64_t start_ns)
         cuda::atomic_thread_fence(cuda::memory_order_acquire, cuda::thread_scope_system);
         atomicExch(&stops, 1);
     }
-    for (bool is_last = worker >= shift.n_workers; !is_last;) {
-        if ((is_last = is_stopped()))
+    /* A warp stays together, so that a lane with an order never waits on those that still poll. */
+    for (bool is_last = worker - ann_lane() >= shift.n_workers; !is_last;) {
+        if ((is_last = __any_sync(ANN_ALL_LANES, is_stopped())))
             __threadfence_system();
 
-        uint32_t order = HostWord(shift.board->orders[worker]).load(cuda::memory_order_relaxed);
+        uint32_t order = HostWord(shift.board->orders[worker]).load(cuda::memory_order_acquire);
 
-        if (order == relayed && !is_last)
-            continue;
-        __threadfence_system();
-        RelayWord(shift.relays[worker].word)
-            .store(order | (is_last ? STOP : 0), cuda::memory_order_relaxed);
+        if ((order != relayed || is_last) && worker < shift.n_workers)
+            RelayWord(shift.relays[worker].word)
+                .store(order | (is_last ? STOP : 0), cuda::memory_order_release);
         relayed = order;
     }
 }
@@ -93,8 +92,12 @@ static __global__ void __launch_bounds__(ANN_WALK_THREADS, ANN_WALK_BLOCKS_PER_M
         __syncthreads();
         ann_walk(job);
         __syncthreads();
-        if (threadIdx.x == 0 && ann_gpu_clock_ns() <= deadline_ns)
-            HostWord(desk->done[job.team.rank]).store(1, cuda::memory_order_release);
+        if (threadIdx.x == 0 && ann_gpu_clock_ns() <= deadline_ns) {
+            /* Only the first member has written hits. */
+            if (job.team.rank == 0)
+                __threadfence_system();
+            HostWord(desk->done[job.team.rank]).store(1, cuda::memory_order_relaxed);
+        }
     }
 }
 

@@ -120,26 +120,23 @@ static __global__ void prepare_queries_kernel(Scan scan)
 static __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_kernel(Scan scan)
 {
     extern __shared__ uint4 shared[];
-    __shared__ uint32_t sums[SCAN_ROWS];
     AnnPlanes planes = ann_planes(shared, scan.flat);
     size_t query = blockIdx.x % scan.pass.n_queries;
     uint32_t first = blockIdx.x / scan.pass.n_queries * SCAN_ROWS;
     uint32_t count = min(SCAN_ROWS, scan.flat.n_rows - first);
+    AnnScoring scoring = scoring_of(scan, query);
 
     for (uint32_t i = threadIdx.x; i < scan.n_quads; i += blockDim.x)
         planes.quads[i] = scan.planes[query * scan.n_quads + i];
-    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
-        sums[i] = first + i;
     __syncthreads();
-    ann_sum_rows(sums, count, scan.flat, scan.pass.score, planes);
-    __syncthreads();
-    for (uint32_t i = threadIdx.x, row = first + i; i < count; i += blockDim.x, row = first + i) {
-        AnnHit hit = ann_flat_hit(scoring_of(scan, query), __uint_as_float(sums[i]),
-                                  scan.flat.terms[row], 0);
+    ann_sum_rows(
+        scan.flat, scan.pass.score, planes, [=](uint32_t i) { return first + i; }, count,
+        [&](uint32_t row, float sum, AnnFlatTerms terms) {
+            float key = ann_flat_hit(scoring, sum, terms, row).key;
 
-        scan.keys[query * scan.flat.n_rows + row] =
-            ann_row_is_dead(scan.pass, row) ? ANN_NO_KEY : ann_key(hit.key);
-    }
+            scan.keys[query * scan.flat.n_rows + row] =
+                ann_row_is_dead(scan.pass, row) ? ANN_NO_KEY : ann_key(key);
+        });
 }
 
 static __global__ void __launch_bounds__(ANN_SELECT_THREADS, 1) scan_hits_kernel(Scan scan)

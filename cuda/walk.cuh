@@ -84,10 +84,11 @@ struct AnnWalker {
     }
 };
 
-static inline __device__ void ann_prefetch(const void *address, uint32_t bytes)
+constexpr uint32_t ANN_CACHE_LINE = 128;
+
+static inline __device__ void ann_prefetch(const void *address)
 {
-    for (uint32_t offset = 0; offset < bytes; offset += 128)
-        asm volatile("prefetch.global.L2 [%0];" : : "l"((const char *)address + offset));
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
 static inline __device__ bool ann_walk_is_new(const AnnWalker &walker, uint32_t row)
@@ -100,43 +101,58 @@ static inline __device__ bool ann_walk_is_new(const AnnWalker &walker, uint32_t 
     return job.graph.degree == 0 ? !ann_is_dead(job.dead, row) : ann_seen_add(walker.seen, row);
 }
 
-/* Scores those of the offered rows that are new and this block's, and keeps what may enter. */
-static __device__ __forceinline__ void ann_walk_score(AnnWalker *walker,
-                                                      const uint32_t (&offered)[ANN_OWN_STEP_ROWS])
+/* Lists those of the offered rows that are new and this block's. */
+static __device__ __forceinline__ void
+ann_walk_discover(AnnWalker *walker, const uint32_t (&offered)[ANN_OWN_STEP_ROWS])
 {
-    const AnnGraph &graph = walker->job.graph;
-    uint32_t positions[ANN_OWN_STEP_ROWS];
-    AnnFlatTerms terms[ANN_OWN_STEP_ROWS];
-
 #pragma unroll
-    for (uint32_t j = 0; j < ANN_OWN_STEP_ROWS; j++) {
-        positions[j] = ANN_NO_ROW;
-        if (!ann_walk_is_new(*walker, offered[j]))
-            continue;
-        positions[j] = atomicAdd(&walker->counts.n_new, 1);
-        walker->rows[positions[j]] = offered[j];
-        terms[j] = ann_load_terms(graph.flat, offered[j]);
-        /* On a busy card, rows fetched early would only push each other out of the cache. */
-        if (walker->job.team.size > 1)
-            ann_prefetch(ann_flat_row(&graph.flat, offered[j]), walker->query.n_chunks * 16);
-    }
+    for (uint32_t j = 0; j < ANN_OWN_STEP_ROWS; j++)
+        if (ann_walk_is_new(*walker, offered[j]))
+            walker->rows[atomicAdd(&walker->counts.n_new, 1)] = offered[j];
     __syncthreads();
     walker->seen.count += walker->counts.n_new;
-    ann_sum_rows(walker->rows, walker->counts.n_new, graph.flat, walker->job.score, walker->query);
-    __syncthreads();
-#pragma unroll
-    for (uint32_t j = 0; j < ANN_OWN_STEP_ROWS; j++) {
-        if (positions[j] == ANN_NO_ROW)
-            continue;
+}
 
-        float key = walker->hit(__uint_as_float(walker->rows[positions[j]]), terms[j], 0).key;
-        uint64_t place = ann_candidate(ann_key(key), 2 * offered[j]);
+/* A member has few rows, and would wait for memory once for each pass over them. */
+static inline __device__ void ann_walk_prefetch_rows(const AnnWalker &walker)
+{
+    constexpr uint32_t LANES = 8;
+    const AnnFlat &flat = walker.job.graph.flat;
+    uint32_t row_bytes = walker.query.n_chunks * sizeof(uint4);
 
-        if (!ann_beam_wants(walker->beam, place, walker->seen.has_forgotten))
-            continue;
-        walker->found[atomicAdd(&walker->counts.n_found, 1)] = place;
-        ann_prefetch(graph.edges + (size_t)offered[j] * graph.degree, graph.degree * 4);
+    for (uint32_t i = threadIdx.x / LANES; i < walker.counts.n_new; i += ANN_WALK_THREADS / LANES) {
+        const char *codes = (const char *)flat.codes + (size_t)walker.rows[i] * row_bytes;
+
+        ann_prefetch(flat.terms + walker.rows[i]);
+#pragma unroll 1
+        for (uint32_t at = threadIdx.x % LANES * ANN_CACHE_LINE; at < row_bytes;
+             at += LANES * ANN_CACHE_LINE)
+            ann_prefetch(codes + at);
     }
+}
+
+/* Scores the listed rows, and keeps those that may enter the beam. */
+static __device__ __forceinline__ void ann_walk_score(AnnWalker *walker)
+{
+    const AnnGraph &graph = walker->job.graph;
+
+    /* On a busy card, rows fetched early would only push each other out of the cache. */
+    if (walker->job.team.size > 1)
+        ann_walk_prefetch_rows(*walker);
+    ann_sum_rows(
+        graph.flat, walker->job.score, walker->query, [&](uint32_t i) { return walker->rows[i]; },
+        walker->counts.n_new,
+        [&](uint32_t row, float sum, AnnFlatTerms terms) {
+            uint64_t place = ann_candidate(ann_key(walker->hit(sum, terms, row).key), 2 * row);
+
+            if (!ann_beam_wants(walker->beam, place, walker->seen.has_forgotten))
+                return;
+            walker->found[atomicAdd(&walker->counts.n_found, 1)] = place;
+            if (graph.degree > 0) {
+                ann_prefetch(graph.edges + (size_t)row * graph.degree);
+                ann_prefetch(graph.edges + (size_t)(row + 1) * graph.degree - 1);
+            }
+        });
     __syncthreads();
 }
 
@@ -250,7 +266,8 @@ static __device__ __forceinline__ uint32_t ann_walk_offer(AnnWalker *walker, con
             offered[j] = i < size ? ann_offered_row(offer, first + i) : ANN_NO_ROW;
         if (offer.table)
             ann_seen_make_room(&walker->seen, min(size, total - first));
-        ann_walk_score(walker, offered);
+        ann_walk_discover(walker, offered);
+        ann_walk_score(walker);
         ann_walk_merge(walker);
     }
     if (total == 0)

@@ -81,7 +81,7 @@ void ann_slot_submit(AnnSlots *slots, AnnSlot *slot, uint32_t owner)
 {
     slot->was_refused = false;
     atomic_store_explicit(&slot->state, owner << OWNER_SHIFT | SUBMITTED, memory_order_release);
-    join_lane(slots, slot, slot->lifetime_ms > 0 ? ANN_LANE_ERRANDS : ANN_LANE_BATCHES);
+    join_lane(slots, slot, ann_slot_lane(slot));
 }
 
 bool ann_slot_is_done(const AnnSlot *slot)

@@ -38,6 +38,8 @@ typedef struct AnnSlot {
 } AnnSlot;
 
 typedef struct AnnLaneState {
+    /* How long an answer is worth polling for, which depends on the device. */
+    uint32_t backend_spin_ns;
     alignas(64) atomic_uint doorbell;
     atomic_uint n_polling;
     atomic_uint n_sleeping;
@@ -46,11 +48,14 @@ typedef struct AnnLaneState {
 } AnnLaneState;
 
 typedef struct AnnSlots {
-    /* How long an answer is worth polling for, which depends on the device. */
-    uint32_t backend_spin_ns;
     AnnLaneState lanes[ANN_N_LANES];
     AnnSlot slots[ANN_N_SLOTS];
 } AnnSlots;
+
+static inline AnnLane ann_slot_lane(const AnnSlot *slot)
+{
+    return slot->lifetime_ms > 0 ? ANN_LANE_ERRANDS : ANN_LANE_BATCHES;
+}
 
 /* For backends. Claiming gives NULL when all slots are busy. */
 AnnSlot *ann_slot_claim(AnnSlots *slots, uint32_t owner);

@@ -1,5 +1,6 @@
 #include "engine/server/servers.h"
 
+#include <sched.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,9 +14,13 @@
 
 /* One prepares a batch while the other's runs. More would only make the batches smaller. */
 #define GPU_SERVERS 2
-#define GPU_ERRAND_SERVERS 2
+/* They share cores with busy backends, so there are several, in case one is kept waiting. */
+#define CORES_PER_ERRAND_SERVER 4
+#define MAX_ERRAND_SERVERS 4
 #define GPU_POLL_NS (2 * ANN_NS_PER_MS)
 #define GPU_BACKEND_SPIN_NS (500 * ANN_NS_PER_US)
+/* An errand is late only when cores are short, and waking sleepers would make them shorter. */
+#define ERRAND_BACKEND_SPIN_NS (3 * ANN_NS_PER_MS)
 /* A flight that has taken so long is waiting for a load, and polling would not speed that up. */
 #define SLOW_FLIGHT_PAUSE_US 20
 
@@ -127,6 +132,8 @@ static void *serve_errands(void *argument)
             ann_slots_await(region.data, ANN_LANE_ERRANDS, is_gpu ? GPU_POLL_NS : 0);
         else if (!is_gpu || ann_clock_ns() - since_ns > GPU_POLL_NS)
             usleep(SLOW_FLIGHT_PAUSE_US);
+        else
+            sched_yield();
     }
     return NULL;
 }
@@ -151,13 +158,21 @@ AnnStatus ann_servers_start(AnnError *error)
 {
     const AnnDevice *device = ann_pool_primary()->device;
     uint32_t n_cores = ANN_MIN(ann_core_count(), MAX_SERVERS);
-    uint32_t counts[ANN_N_LANES] = {[ANN_LANE_BATCHES] = device->is_gpu ? GPU_SERVERS : n_cores,
-                                    [ANN_LANE_ERRANDS] =
-                                        device->is_gpu ? GPU_ERRAND_SERVERS : n_cores};
+    uint32_t counts[ANN_N_LANES] = {
+        [ANN_LANE_BATCHES] = device->is_gpu ? GPU_SERVERS : n_cores,
+        [ANN_LANE_ERRANDS] =
+            device->is_gpu
+                ? ANN_MIN(ANN_DIV_CEIL(n_cores, CORES_PER_ERRAND_SERVER), MAX_ERRAND_SERVERS)
+                : n_cores};
 
     if (ann_region_create(&region, sizeof(AnnSlots), error) != ANN_OK)
         return (AnnStatus)error->status;
-    ((AnnSlots *)region.data)->backend_spin_ns = device->is_gpu ? GPU_BACKEND_SPIN_NS : 0;
+    if (device->is_gpu) {
+        AnnLaneState *lanes = ((AnnSlots *)region.data)->lanes;
+
+        lanes[ANN_LANE_BATCHES].backend_spin_ns = GPU_BACKEND_SPIN_NS;
+        lanes[ANN_LANE_ERRANDS].backend_spin_ns = ERRAND_BACKEND_SPIN_NS;
+    }
     /* A GPU is best fed all that waits; CPU threads split it. Neither waits for more. */
     n_sharing = device->is_gpu ? 1 : n_cores;
     for (AnnLane lane = 0; lane < ANN_N_LANES; lane++)

@@ -1,8 +1,11 @@
 #include "engine/support/scope.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "device/formulas.h"
+
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
 typedef struct AnnScopeBlock {
     struct AnnScopeBlock *next;
@@ -22,12 +25,22 @@ void *ann_host_resize(AnnQueue *queue, void *block, size_t bytes)
     return moved;
 }
 
+/* Touching a large array for the first time otherwise takes longer than downloading it. */
+static void ask_for_huge_pages(char *block, size_t bytes)
+{
+    size_t skipped = -(uintptr_t)block % HUGE_PAGE_BYTES;
+
+    if (bytes >= 16 * HUGE_PAGE_BYTES)
+        madvise(block + skipped, bytes - skipped, MADV_HUGEPAGE);
+}
+
 void *ann_scope_host(AnnScope *scope, size_t bytes)
 {
     AnnScopeBlock *block = ann_host_resize(scope->queue, NULL, sizeof(AnnScopeBlock) + bytes);
 
     if (!block)
         return NULL;
+    ask_for_huge_pages((char *)block, bytes);
     block->next = scope->blocks;
     block->device = NULL;
     scope->blocks = block;

@@ -37,7 +37,7 @@ static void keep_answer(AnnAnswer *answer, const AnnSearchResult *result,
 /* Yielding lets other backends run, and spares the engine a system call to wake this one. */
 static bool await_slot(const AnnLink *link, AnnSlot *slot)
 {
-    int64 spin_until_ns = ann_clock_ns() + link->slots->backend_spin_ns;
+    int64 spin_until_ns = ann_clock_ns() + link->slots->lanes[ann_slot_lane(slot)].backend_spin_ns;
 
     while (!ann_slot_is_done(slot) && ann_clock_ns() < spin_until_ns)
         sched_yield();

@@ -19,7 +19,8 @@ static const struct {
     {"duplicates", {L2, SHAPE_DUPLICATES, 24, 30000, 300, 1, 0}, 0, 40},
     {"outliers", {L2, SHAPE_OUTLIERS, 64, 6000, 300, 1, 0}, 0, 40},
     {"outliers, ip", {IP, SHAPE_OUTLIERS, 64, 6000, 300, 1, 0}, 0, 100},
-    {"islands", {L2, SHAPE_ISLANDS, 64, 6000, 300, 1, 0}, 0, 400},
+    /* Halves cannot rank within an island, so the beam must hold one, of 300 rows, but not two. */
+    {"islands", {L2, SHAPE_ISLANDS, 64, 6000, 300, 1, 0}, 0, 599},
     {"ties", {L2, SHAPE_SMALL_INTEGERS, 12, 6000, 300, 1, 0}, 0, 60},
     {"isotropic noise", {L2, SHAPE_NOISE, 64, 6000, 300, 1, 0}, 0, 200},
     {"1 dimension", {L2, SHAPE_NOISE, 1, 6000, 300, 1, 0}, 0, 300},
