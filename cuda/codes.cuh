@@ -7,8 +7,8 @@
 #include "block.cuh"
 #include "device/formulas.h"
 
-/* A lane has this many chunks of 16 bytes in flight. More would make a walk spill registers. */
-constexpr uint32_t ANN_CHUNKS_AHEAD = 4;
+/* A lane reads codes 16 bytes at a time, and has this many such chunks in flight. */
+constexpr uint32_t ANN_CHUNKS_AHEAD = 6;
 
 /*
  * A padded vector in shared memory. The floats that meet one chunk of codes are dealt, four at a

@@ -17,6 +17,8 @@ constexpr int64_t SHIFT_NS = 50 * ANN_NS_PER_MS;
 constexpr int64_t HOLD_OFF_NS = 500 * ANN_NS_PER_US;
 /* How long to go without the kernel after it could not be set up. */
 constexpr int64_t RETRY_NS = 10 * ANN_NS_PER_S;
+/* After an errand found every worker busy, no teams are formed for this long. */
+constexpr int64_t CROWDED_NS = 300 * ANN_NS_PER_US;
 /* A member that reads less in a step would spend longer on telling the others. */
 constexpr size_t MEMBER_BYTES = 24 << 10;
 
@@ -39,6 +41,7 @@ static struct {
     uint32_t n_foreign_claims; /* of which these do not stand in for errands */
     int64_t refusing_until_ns;
     int64_t wanted_until_ns;
+    int64_t crowded_until_ns;
 
     bool is_open; /* a shift takes orders */
     uint64_t n_started;
@@ -292,10 +295,14 @@ AnnProgress ann_cuda_post(AnnQueue *queue, const AnnErrand *errand, void **ticke
     if (!was_wanted)
         wake_warden();
 
-    AnnTeam team = resident.is_open ? gather_team(choose_team_size(errand)) : AnnTeam{};
+    uint32_t size = now_ns < resident.crowded_until_ns ? 1 : choose_team_size(errand);
+    AnnTeam team = resident.is_open ? gather_team(size) : AnnTeam{};
 
-    if (team.size == 0)
+    if (team.size == 0) {
+        if (resident.is_open && resident.n_errands >= resident.shift.n_workers / ANN_MAX_TEAM)
+            resident.crowded_until_ns = now_ns + CROWDED_NS;
         return ANN_PROGRESS_LATER;
+    }
     *ticket = send_errand(errand, team);
     return ANN_PROGRESS_MADE;
 }

@@ -117,7 +117,7 @@ static __global__ void prepare_queries_kernel(Scan scan)
 }
 
 /* Neighbouring blocks share their rows, so that only the first reads them from memory. */
-static __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_kernel(Scan scan)
+static __global__ void __launch_bounds__(SCAN_THREADS, 3) scan_kernel(Scan scan)
 {
     extern __shared__ uint4 shared[];
     AnnPlanes planes = ann_planes(shared, scan.flat);

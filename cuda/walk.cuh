@@ -10,7 +10,8 @@
 #include "queue.cuh"
 #include "team.cuh"
 
-constexpr uint32_t ANN_WALK_BLOCKS_PER_MULTIPROCESSOR = 2;
+/* Two would spill registers, and their shared memory leaves little cache to spill into. */
+constexpr uint32_t ANN_WALK_BLOCKS_PER_MULTIPROCESSOR = 1;
 
 struct AnnWalkJob {
     AnnGraph graph; /* with a degree of 0, every live row is scored and nothing is walked */
