@@ -6,6 +6,7 @@ import pytest
 
 from harness import datasets
 from harness.cluster import scalar
+from harness.vectors import literal
 from items import INDEX, METRICS, NORMAL_RECALL, ROWS, WIDTH, Items, sample
 
 METHOD = "gpu_cagra"
@@ -102,13 +103,22 @@ def test_itopk_size_and_search_width(db):
     assert items.recall(queries[:2], limit=f"LIMIT {ROWS}") == 1
 
 
+def count_persistent_rounds(items, vector):
+    with items.through_index(items.query(), literal(vector)):
+        explained = f"EXPLAIN (ANALYZE, FORMAT JSON) {items.query()}"
+        return scalar(items.db, explained, literal(vector))[0]["Plan"].get("Persistent Rounds", 0)
+
+
 def test_persistent_kernel_gives_the_same_rows(db):
     items, queries = build(db)
     items.insert(queries[:50] * np.float32(1.01))
     db.execute("DELETE FROM items WHERE id % 9 = 0")
     db.execute("VACUUM items")
     by_errands = items.search(queries)
+    # Loading the log keeps the kernel away for a moment, so not every query is sure to meet it.
+    assert any(count_persistent_rounds(items, query) for query in queries)
     db.execute("SET ann.persistent = off")
+    assert count_persistent_rounds(items, queries[0]) == 0
     assert items.search(queries) == by_errands
     assert items.recall(queries) >= NORMAL_RECALL
 

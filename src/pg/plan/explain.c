@@ -15,6 +15,7 @@ static AnnScanStats sum_stats(const List *guides)
         sum.n_exact_rounds += stats->n_exact_rounds;
         sum.n_masked_rounds += stats->n_masked_rounds;
         sum.n_mask_rows += stats->n_mask_rows;
+        sum.n_persistent_rounds += stats->n_persistent_rounds;
         sum.breadth += stats->breadth;
         sum.n_candidates += stats->n_candidates;
         sum.n_refined += stats->n_refined;
@@ -42,6 +43,8 @@ void ann_explain_scans(const List *guides, ExplainState *output)
     ExplainPropertyUInteger("Exact Rounds", NULL, stats.n_exact_rounds, output);
     if (stats.n_mask_rows > 0) {
         ExplainPropertyUInteger("Masked Rounds", NULL, stats.n_masked_rounds, output);
+        if (stats.n_persistent_rounds > 0)
+            ExplainPropertyUInteger("Persistent Rounds", NULL, stats.n_persistent_rounds, output);
         ExplainPropertyUInteger("Mask Rows", NULL, stats.n_mask_rows, output);
     }
     ExplainPropertyUInteger("Search Effort", NULL, stats.breadth, output);

@@ -15,6 +15,7 @@ typedef struct AnnScanStats {
     uint64 n_exact_rounds;
     uint64 n_masked_rounds;
     uint64 n_mask_rows;
+    uint64 n_persistent_rounds;
     uint64 breadth;
     uint64 n_candidates;
     uint64 n_refined;

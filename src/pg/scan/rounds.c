@@ -107,6 +107,7 @@ static void count_round(AnnScan *scan, const AnnSearchResult *result)
     stats->n_rounds++;
     stats->n_exact_rounds += result->exact;
     stats->n_masked_rounds += scan->search.is_masked;
+    stats->n_persistent_rounds += result->by_errands;
     stats->breadth += result->breadth;
     stats->n_candidates += result->n_candidates;
     stats->engine_ns += result->engine_ns;
