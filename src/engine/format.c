@@ -10,11 +10,12 @@ const uint32_t ann_calibrated_ks[ANN_CALIBRATED_KS] = {1, 2, 5, 10, 20, 50, 100,
 const float ann_calibrated_recalls[ANN_CALIBRATED_RECALLS] = {0.5F,  0.7F,  0.8F,   0.9F,  0.95F,
                                                               0.98F, 0.99F, 0.995F, 0.999F};
 
-void ann_calibration_fill_gaps(AnnCalibration *calibration)
+void ann_calibration_fill_gaps(AnnCalibration *calibration, const float *best_recalls)
 {
     for (size_t i = calibration->n_ks - 1; i-- > 0;)
         for (size_t r = 0; r < ANN_CALIBRATED_RECALLS; r++)
-            if (calibration->settings[i][r].breadth == 0)
+            if (calibration->settings[i][r].breadth == 0 &&
+                best_recalls[i] >= ann_calibrated_recalls[r])
                 calibration->settings[i][r] = calibration->settings[i + 1][r];
 }
 

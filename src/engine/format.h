@@ -90,8 +90,11 @@ typedef struct AnnSegment {
     uint32_t longest_list; /* known once it has been read */
 } AnnSegment;
 
-/* Few neighbours cannot prove a high recall, but what finds more of them finds the nearest too. */
-void ann_calibration_fill_gaps(AnnCalibration *calibration);
+/*
+ * Few neighbours cannot prove a high recall. Where it was at least seen, as best_recalls says for
+ * each k, the setting that proves it for more neighbours will do.
+ */
+void ann_calibration_fill_gaps(AnnCalibration *calibration, const float *best_recalls);
 
 /* Allocates zeroed data for the header and shape. */
 AnnStatus ann_segment_allocate(AnnQueue *queue, AnnSegment *segment);

@@ -135,7 +135,7 @@ def test_many_copies_of_one_vector(db, method):
     copied = rows[0].copy()
     rows[::10] = copied
     items = Items(db, method).create(rows).index()
-    is_copy = f"v <-> '{literal(copied)}' = 0"
+    is_copy = f"v <-> '{literal(copied)}' <= 0"
     (copies,) = items.search([copied], where=is_copy, limit="LIMIT 5000")
     assert sorted(copies) == list(range(0, 50_000, 10))
     assert items.recall([copied], limit="LIMIT 5000") >= NORMAL_RECALL

@@ -33,6 +33,7 @@ typedef struct Trial {
     /* The beam before this one, and its recall with a window of k. */
     uint32_t last_beam;
     double last_recalls[ANN_CALIBRATED_KS];
+    float *best_recalls;
 } Trial;
 
 static void search_piece(AnnQueue *queue, const void *context, const AnnBatch *piece, size_t first)
@@ -160,6 +161,8 @@ static bool choose_settings(Trial *trial, const AnnBatch *batch, size_t k_number
         if (w == 0)
             trial->last_recalls[k_number] = recall;
         missed = (double)k * (double)tally.n_queries - tally.sums[w];
+        trial->best_recalls[k_number] = fmaxf(trial->best_recalls[k_number],
+                                              (float)(tally.sums[w] / k / (double)tally.n_queries));
     }
     return missed > 0 && can_prove_more(settings, tally.n_queries, k);
 }
@@ -190,11 +193,12 @@ static bool try_beam(Trial *trial, uint32_t beam)
 }
 
 static void run_trial(const AnnGraphBuild *build, AnnTruth truth, size_t first_k, size_t end_k,
-                      double step)
+                      double step, float *best_recalls)
 {
     ANN_SCOPED AnnScope scope = {.queue = build->queue};
-    Trial trial = {build, ann_segment_graph(build->segment), .truth = truth, .first_k = first_k,
-                   .end_k = end_k};
+    Trial trial = {build,          ann_segment_graph(build->segment),
+                   .truth = truth, .first_k = first_k,
+                   .end_k = end_k, .best_recalls = best_recalls};
     uint32_t max_beam = ann_graph_max_beam(build->sample.n_rows);
     uint32_t beam = ANN_MAX(ann_calibrated_ks[first_k], MIN_BEAM);
 
@@ -214,14 +218,15 @@ AnnStatus ann_graph_calibrate(const AnnGraphBuild *build)
     uint32_t n_shallow = ANN_MIN(n_rows / 4, SHALLOW_QUERIES / (is_large ? 1 : 2));
     uint32_t n_deep = DEEP_QUERIES / (is_large ? 1 : 4);
     const float *queries = ann_sample_queries(&scope, &build->sample, n_shallow);
+    float best_recalls[ANN_CALIBRATED_KS] = {0};
 
     calibration->n_ks = ANN_CALIBRATED_KS;
     while (ann_calibrated_ks[calibration->n_ks - 1] * MIN_ROWS_PER_NEIGHBOUR > n_rows)
         calibration->n_ks--;
     run_trial(build, (AnnTruth){.queries = queries, .n_queries = n_shallow}, 0, SHALLOW_KS,
-              is_large ? FINE_STEP : COARSE_STEP);
+              is_large ? FINE_STEP : COARSE_STEP, best_recalls);
     run_trial(build, (AnnTruth){.queries = queries, .n_queries = n_deep}, SHALLOW_KS,
-              calibration->n_ks, COARSE_STEP);
-    ann_calibration_fill_gaps(calibration);
+              calibration->n_ks, COARSE_STEP, best_recalls);
+    ann_calibration_fill_gaps(calibration, best_recalls);
     return build->queue->error.status;
 }

@@ -10,7 +10,8 @@
 
 /* Fills rows [first, end) of the settings. */
 static void run_trial(AnnScope *scope, const AnnPqBuild *build, const AnnFlat *flat,
-                      const uint32_t *positions, AnnTrial *trial, size_t first, size_t end)
+                      const uint32_t *positions, AnnTrial *trial, size_t first, size_t end,
+                      float *best_recalls)
 {
     AnnCalibration *calibration = &build->segment->info.calibration;
     AnnSample sample = ann_trial_sample(build);
@@ -21,7 +22,8 @@ static void run_trial(AnnScope *scope, const AnnPqBuild *build, const AnnFlat *f
 
 #pragma omp parallel for schedule(dynamic)
     for (size_t i = first; i < end; i++)
-        ann_trial_choose_settings(build, trial, ann_calibrated_ks[i], calibration->settings[i]);
+        best_recalls[i] =
+            ann_trial_choose_settings(build, trial, ann_calibrated_ks[i], calibration->settings[i]);
 }
 
 /* How many candidates an exact round needs before its bounds pass the kth row, for most queries. */
@@ -70,6 +72,7 @@ AnnStatus ann_ivfpq_calibrate(AnnPqBuild *build)
     const float *queries = ann_sample_queries(&scope, &sample, build->n_held_out);
     uint32_t *positions = ann_scope_host(&scope, sizeof(uint32_t) * build->n_rows);
     uint32_t n_ks = ANN_CALIBRATED_KS;
+    float best_recalls[ANN_CALIBRATED_KS] = {0};
 
     if (!positions)
         return build->queue->error.status;
@@ -84,9 +87,9 @@ AnnStatus ann_ivfpq_calibrate(AnnPqBuild *build)
     AnnTrial deep = {{.queries = queries, .n_queries = DEEP_QUERIES},
                      .max_window = ann_calibrated_ks[n_ks - 1] * DEEP_WINDOW_RATIO};
 
-    run_trial(&scope, build, &flat, positions, &shallow, 0, SHALLOW_KS);
-    run_trial(&scope, build, &flat, positions, &deep, SHALLOW_KS, n_ks);
+    run_trial(&scope, build, &flat, positions, &shallow, 0, SHALLOW_KS, best_recalls);
+    run_trial(&scope, build, &flat, positions, &deep, SHALLOW_KS, n_ks, best_recalls);
     measure_exact_windows(build, deep);
-    ann_calibration_fill_gaps(calibration);
+    ann_calibration_fill_gaps(calibration, best_recalls);
     return build->queue->error.status;
 }

@@ -62,8 +62,8 @@ static double cost(const AnnPqBuild *build, AnnSetting setting)
     return setting.breadth * list_cost + setting.window * candidate_cost;
 }
 
-void ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, uint32_t k,
-                               AnnSetting *settings)
+float ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, uint32_t k,
+                                AnnSetting *settings)
 {
     Grid grid = {0};
 
@@ -88,4 +88,5 @@ void ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, u
             if (settings[r].breadth == 0 || cost(build, setting) < cost(build, settings[r]))
                 settings[r] = setting;
     }
+    return (float)(grid.sums[RUNGS - 1][RUNGS - 1] / k / (double)ANN_MAX(grid.n_queries, 1));
 }

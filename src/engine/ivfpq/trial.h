@@ -21,9 +21,12 @@ typedef struct AnnTrial {
 /* Sets the neighbours' ranks, and max_probes. positions is the inverse of build->order. */
 AnnStatus ann_trial_rank_neighbours(const AnnPqBuild *build, const uint32_t *positions,
                                     AnnTrial *trial);
-/* For each of ann_calibrated_recalls, the cheapest setting that safely reaches it at this k. */
-void ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, uint32_t k,
-                               AnnSetting *settings);
+/*
+ * For each of ann_calibrated_recalls, the cheapest setting that safely reaches it at this k.
+ * Returns the best recall seen.
+ */
+float ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, uint32_t k,
+                                AnnSetting *settings);
 
 static inline AnnSample ann_trial_sample(const AnnPqBuild *build)
 {
