@@ -41,10 +41,10 @@ void ann_explain_scans(const List *guides, ExplainState *output)
     ExplainPropertyList("Device", devices, output);
     ExplainPropertyUInteger("Rounds", NULL, stats.n_rounds, output);
     ExplainPropertyUInteger("Exact Rounds", NULL, stats.n_exact_rounds, output);
+    if (stats.n_persistent_rounds > 0)
+        ExplainPropertyUInteger("Persistent Rounds", NULL, stats.n_persistent_rounds, output);
     if (stats.n_mask_rows > 0) {
         ExplainPropertyUInteger("Masked Rounds", NULL, stats.n_masked_rounds, output);
-        if (stats.n_persistent_rounds > 0)
-            ExplainPropertyUInteger("Persistent Rounds", NULL, stats.n_persistent_rounds, output);
         ExplainPropertyUInteger("Mask Rows", NULL, stats.n_mask_rows, output);
     }
     ExplainPropertyUInteger("Search Effort", NULL, stats.breadth, output);
