@@ -81,6 +81,9 @@ test-clients: extension build/clients/.complete
 test-package: $(TOOLS)
 	@$(RUN) pytest test/package $(ARGS)
 
+fixtures: extension
+	@$(RUN) fixtures.write
+
 start: extension
 	@$(RUN) harness.server start
 
@@ -137,7 +140,9 @@ $(CURDIR)/build/env%/.complete: environment.yml
 	@$(if $(USES_PIP),$(@D)/bin/python -m pip install -q 'psycopg[binary]')
 	@touch $@
 
+# The check comes first, so that an installation that will not do is reported at once.
 build/venv/.complete:
+	@+$(BUILD) check-openblas
 	@echo "Installing Python packages into build/venv (once)"
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install -q h5py matplotlib mypy numpy 'psycopg[binary]' pytest ruff
@@ -189,4 +194,4 @@ comma = ,
 
 .PHONY: demo test test-clients test-package start psql stop bench bundle lint extension \
 	test-sanitized test-threads fuzz bench-inserts bench-planning old-extension \
-	unit-programs $(LINTERS)
+	fixtures unit-programs $(LINTERS)
