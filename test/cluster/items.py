@@ -103,7 +103,7 @@ class Items:
     @contextmanager
     def through_index(self, query, *parameters):
         """Confirms the plan, and that the engine answered."""
-        with self._without("seqscan"):
+        with self._without("seqscan"), self._without("sort"):
             plan = explain(self.db, query, *parameters)
             assert scans_index(plan, INDEX), plan
             yield

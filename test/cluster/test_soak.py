@@ -149,6 +149,8 @@ class Soak:
     def disturb(self, random):
         victims = f"FROM pg_stat_activity WHERE application_name = '{VICTIM}' AND state = 'active'"
         with self.connect() as db:
+            # PostgreSQL warns of a victim that has just ended.
+            db.execute("SET client_min_messages = error")
             while not self.is_over.wait(0.02):
                 action = "pg_terminate_backend" if random.random() < 0.2 else "pg_cancel_backend"
                 db.execute(f"SELECT {action}(pid) {victims} LIMIT 1")

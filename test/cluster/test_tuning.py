@@ -1,22 +1,26 @@
 """ann_recall() and ann_tune()."""
 
+import numpy as np
 import psycopg
 import pytest
 
+from harness import truth
 from harness.cluster import scalar
 from items import EXACT_METHODS, INDEX, Items, sample
 
-ROWS, QUERIES = sample(12_000, query_count=300)
+ROWS, QUERIES = sample(12_000, query_count=1200)
 
 
 def test_recall_agrees_with_what_queries_get(db, method):
     items = Items(db, method).create(ROWS).insert_nulls(100).index()
-    db.execute("DELETE FROM items WHERE mod(id, 50) = 0")
+    db.execute("DELETE FROM items WHERE id < 240")
+    true_ids = 240 + truth.nearest(ROWS[240:], QUERIES, "l2")
     reported = []
     for target in (0.5, 0.95):
         db.execute(f"SET ann.target_recall = {target}")
-        reported.append(scalar(db, "SELECT ann_recall(%s, queries => 300)", INDEX))
-        assert reported[-1] == pytest.approx(items.recall(QUERIES), abs=0.04)
+        reported.append(scalar(db, "SELECT ann_recall(%s, queries => 1200)", INDEX))
+        found = np.array(items.search(QUERIES))
+        assert reported[-1] == pytest.approx(truth.recall(found, true_ids), abs=0.04)
     assert reported == [1, 1] if method in EXACT_METHODS else reported[0] < reported[1] < 1
 
 
