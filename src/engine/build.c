@@ -4,9 +4,6 @@
 #include "engine/graph/build.h"
 #include "engine/ivfpq/build.h"
 
-/* With fewer rows there is too little to train on, and exact search is as fast. */
-#define MIN_TRAINED_ROWS 2048
-
 static AnnStatus check_input(AnnQueue *queue, const AnnBuildInput *input)
 {
     if (input->kind < ANN_PART_FLAT || input->kind > ANN_PART_GRAPH)
@@ -31,7 +28,7 @@ static AnnSegmentHeader make_header(const AnnBuildInput *input)
     return (AnnSegmentHeader){
         .magic = ANN_SEGMENT_MAGIC,
         .format_version = ANN_FORMAT_VERSION,
-        .kind = input->n_ranked < MIN_TRAINED_ROWS ? ANN_PART_FLAT : input->kind,
+        .kind = input->n_ranked < ANN_MIN_TRAINED_ROWS ? ANN_PART_FLAT : input->kind,
         .metric = input->metric,
         .dims = input->dims,
         .n_ranked = input->n_ranked,

@@ -144,7 +144,8 @@ static bool is_valid_ivfpq(const AnnSegmentInfo *info, uint32_t dims)
     bool rotates = shape->rotation != ANN_ROTATION_NONE;
 
     return within(shape->n_lists, 1, ANN_MAX_LISTS) && within(shape->pq_dim, 1, dims) &&
-           shape->pq_len == ANN_DIV_CEIL(dims, shape->pq_dim) && within(shape->pq_bits, 4, 8) &&
+           shape->pq_len == ANN_DIV_CEIL(dims, shape->pq_dim) &&
+           within(shape->pq_bits, ANN_MIN_PQ_BITS, ANN_MAX_PQ_BITS) &&
            within(shape->codebook_kind, ANN_CODEBOOK_SUBSPACE, ANN_CODEBOOK_CLUSTER) &&
            within(shape->rotation, ANN_ROTATION_PCA, ANN_ROTATION_NONE) &&
            within(shape->rot_block, rotates, rotates ? shape->pq_dim * shape->pq_len : 0) &&

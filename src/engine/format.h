@@ -87,7 +87,7 @@ typedef struct AnnSegment {
     AnnSegmentInfo info;
     AnnLayout layout;
     char *data;
-    uint32_t longest_list; /* known once it has been read */
+    uint32_t longest_list; /* known once it is built or read */
 } AnnSegment;
 
 /*

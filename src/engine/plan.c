@@ -164,7 +164,7 @@ static bool plan_walk(const AnnPart *part, const AnnSearchParams *params, uint32
                       bool is_masked, AnnEffort *effort)
 {
     uint32_t n_live = effort->mask.n_ranked;
-    bool is_coarse = part->flat.encoding == ANN_ENCODING_SIGNS;
+    bool is_signs = part->flat.encoding == ANN_ENCODING_SIGNS;
 
     if (params->target_recall >= 1 || k >= n_live / (is_masked ? 1 : EXACT_SHARE))
         return false;
@@ -174,7 +174,7 @@ static bool plan_walk(const AnnPart *part, const AnnSearchParams *params, uint32
     if (isnan(chosen.refine_ratio)) {
         if (params->itopk_size == 0 && params->refine_ratio <= 0)
             return false;
-        chosen = (Estimate){INFINITY, is_coarse ? FALLBACK_REFINE_RATIO : 1};
+        chosen = (Estimate){INFINITY, is_signs ? FALLBACK_REFINE_RATIO : 1};
     }
     if (params->itopk_size > 0)
         chosen.breadth = params->itopk_size;
@@ -188,7 +188,7 @@ static bool plan_walk(const AnnPart *part, const AnnSearchParams *params, uint32
     /* Reading every row is then the better way, and only signs are too coarse to do it exactly. */
     if (is_masked ||
         beam > (params->itopk_size ? ANN_MAX_BEAM : ann_graph_max_beam(part->n_ranked)))
-        return is_coarse;
+        return is_signs;
     effort->walk = ann_graph_walk(round_count(beam, ANN_OPENED_ROOTS, ANN_MAX_BEAM),
                                   params->search_width, part->segment.info.graph.degree);
     return true;

@@ -128,8 +128,7 @@ Datum ann_index_status(PG_FUNCTION_ARGS)
 
     Relation index = try_relation_open(id, NoLock);
 
-    if (index && index->rd_indam && index->rd_indam->ambuild == ann_build &&
-        ann_target_is_readable(index) &&
+    if (index && ann_is_index(index) && ann_target_is_readable(index) &&
         ann_target_is_allowed(index->rd_index->indrelid, ANN_RIGHT_READ))
         row = describe_index(fcinfo, index);
     if (index)

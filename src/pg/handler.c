@@ -67,6 +67,11 @@ AnnPartKind ann_method_kind(Relation index)
     return index->rd_indam->amoptions == ann_ivfpq_options ? ANN_PART_IVFPQ : ANN_PART_FLAT;
 }
 
+bool ann_is_index(Relation relation)
+{
+    return relation->rd_indam && relation->rd_indam->ambuild == ann_build;
+}
+
 bool ann_is_method(Oid access_method)
 {
     if (access_method < FirstNormalObjectId)

@@ -12,6 +12,7 @@
 /* The kind of segment that the index's method builds. */
 AnnPartKind ann_method_kind(Relation index);
 bool ann_is_method(Oid access_method);
+bool ann_is_index(Relation relation);
 
 IndexBuildResult *ann_build(Relation table, Relation index, IndexInfo *info);
 void ann_build_empty(Relation index);

@@ -20,7 +20,7 @@ void ann_insert_vector(Relation index, const ItemPointerData *tid, const AnnVect
         if (ann_column_declared_width(index) != width)
             ann_meta_require_width(index, width);
     }
-    ann_entries_append(index, entry, ann_entry_bytes(entry, dims), 1, &meta);
+    ann_entries_append(index, entry, ann_entry_bytes(entry, dims), &meta);
     pfree(entry);
     ann_worker_request_if_due(index, &meta);
 }

@@ -5,9 +5,6 @@
 #include "pg/column.h"
 #include "pg/options.h"
 
-#define MIN_PQ_BITS 4
-#define MAX_PQ_BITS 8
-
 #define OPTION(field, type)                                                                        \
     {                                                                                              \
         .optname = #field, .opttype = (type), .offset = offsetof(AnnOptions, field)                \
@@ -61,7 +58,8 @@ static void define_ivfpq_options(LOCKMODE lock)
 {
     add_int_reloption(ivfpq_kind, "n_lists", "Number of inverted lists", 0, 1, ANN_MAX_LISTS, lock);
     add_int_reloption(ivfpq_kind, "pq_dim", "Number of codes in a row", 0, 1, ANN_MAX_DIMS, lock);
-    add_int_reloption(ivfpq_kind, "pq_bits", "Bits in a code", 0, MIN_PQ_BITS, MAX_PQ_BITS, lock);
+    add_int_reloption(ivfpq_kind, "pq_bits", "Bits in a code", 0, ANN_MIN_PQ_BITS, ANN_MAX_PQ_BITS,
+                      lock);
     add_enum_reloption(ivfpq_kind, "codebook_kind", "What shares a codebook", codebook_kinds,
                        ANN_CODEBOOK_AUTO,
                        "Valid values are \"auto\", \"subspace\" and \"cluster\".", lock);

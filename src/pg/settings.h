@@ -1,4 +1,4 @@
-/* Configuration parameters and index options. */
+/* Configuration parameters. */
 #ifndef ANN_SETTINGS_H
 #define ANN_SETTINGS_H
 

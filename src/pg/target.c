@@ -54,7 +54,7 @@ AnnTarget ann_target_open(Oid index, AnnRight right, LOCKMODE lock)
                        OBJECT_INDEX, get_rel_name(index));
     target.table = table_open(table, lock);
     target.index = index_open(index, lock);
-    if (target.index->rd_indam->ambuild != ann_build || target.index->rd_index->indrelid != table)
+    if (!ann_is_index(target.index) || target.index->rd_index->indrelid != table)
         report_wrong_relation(index);
     if (!ann_target_is_readable(target.index))
         ereport(ERROR,

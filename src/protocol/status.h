@@ -18,7 +18,7 @@ typedef enum AnnStatus {
     ANN_CANCELLED,
     ANN_STALE,     /* the engine's copy of an index is behind its pages */
     ANN_TOO_LARGE, /* the answer needs more room than was offered */
-    ANN_GONE,      /* the other side closed the connection */
+    ANN_GONE,      /* the other side, or a build or segment that it held, is gone */
 } AnnStatus;
 
 typedef struct AnnError {

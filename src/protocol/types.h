@@ -10,6 +10,10 @@
 #define ANN_MAX_DIMS 16000
 #define ANN_MAX_BITS 64000
 #define ANN_MAX_LISTS 65536
+#define ANN_MIN_PQ_BITS 4
+#define ANN_MAX_PQ_BITS 8
+/* With fewer rows there is too little to train on, and exact search is as fast. */
+#define ANN_MIN_TRAINED_ROWS 2048
 #define ANN_MIN_DEGREE 4
 #define ANN_MAX_DEGREE 128
 #define ANN_MAX_NEIGHBOURS 256

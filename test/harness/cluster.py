@@ -136,9 +136,6 @@ class Cluster:
         status = subprocess.run(command, capture_output=True, check=False, **self._as_owner())
         return status.returncode == 0
 
-    def postmaster_pid(self) -> int:
-        return int(self._pid_file_lines()[0])
-
     def stop(self, mode: str = "fast") -> None:
         if self.is_running():
             try:

@@ -38,14 +38,14 @@ def nearest_on_cpu(rows: Vectors, queries: Vectors, metric: str, k: int) -> Ids:
     return np.array(found, np.int64)
 
 
-def nearest_on_gpu(rows: Vectors, queries: Vectors, metric: str, k: int, device: str) -> Ids:
+def nearest_on_gpu(rows: Vectors, queries: Vectors, metric: str, k: int) -> Ids:
     import torch
 
-    all_rows = torch.from_numpy(rows).to(device)
-    scale, offset = (torch.from_numpy(term).to(device) for term in score_terms(rows, metric))
+    all_rows = torch.from_numpy(rows).cuda()
+    scale, offset = (torch.from_numpy(term).cuda() for term in score_terms(rows, metric))
     found = []
     for batch in torch.from_numpy(queries).split(max(1, GPU_SCORES_AT_ONCE // len(rows))):
-        scores = (batch.to(device) @ all_rows.T).mul_(scale).add_(offset)
+        scores = (batch.cuda() @ all_rows.T).mul_(scale).add_(offset)
         found.append(scores.topk(k, largest=False).indices.cpu().numpy())
     # Leave the card's memory to the engine.
     del all_rows, scores
@@ -68,7 +68,7 @@ def gpu_has_room_for(rows: Vectors) -> bool:
 def nearest(rows: Vectors, queries: Vectors, metric: str, k: int = 10) -> Ids:
     """The row numbers of each query's k nearest rows, in no order."""
     if len(queries) > 1000 and gpu_has_room_for(rows):
-        return nearest_on_gpu(rows, queries, metric, k, "cuda")
+        return nearest_on_gpu(rows, queries, metric, k)
     return nearest_on_cpu(rows, queries, metric, k)
 
 

@@ -63,7 +63,9 @@ AnnPqShape ann_ivfpq_choose_shape(const AnnBuildOptions *options, uint32_t dims,
 {
     AnnPqShape shape = {
         .n_lists = choose_lists(options->n_lists, n_rows, n_trainable),
-        .pq_bits = options->pq_bits ? ANN_MAX(ANN_MIN(options->pq_bits, 8), 4) : 8,
+        .pq_bits = options->pq_bits
+                       ? ANN_MAX(ANN_MIN(options->pq_bits, ANN_MAX_PQ_BITS), ANN_MIN_PQ_BITS)
+                       : ANN_MAX_PQ_BITS,
         .codebook_kind = options->codebook_kind ? options->codebook_kind : ANN_CODEBOOK_SUBSPACE,
         .kmeans_n_iters = options->kmeans_n_iters ? options->kmeans_n_iters : DEFAULT_KMEANS_ITERS,
     };

@@ -1,7 +1,6 @@
 #include "engine/server/pool.h"
 
 #include <dlfcn.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -95,13 +94,6 @@ AnnPool *ann_pool_primary(void)
 AnnPool *ann_pool_host(void)
 {
     return &host_pool;
-}
-
-uint32_t ann_core_count(void)
-{
-    cpu_set_t cores;
-
-    return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? (uint32_t)CPU_COUNT(&cores) : 1;
 }
 
 bool ann_pool_try_charge(AnnPool *pool, size_t bytes)

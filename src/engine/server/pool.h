@@ -33,7 +33,6 @@ AnnStatus ann_pools_open(const AnnEngineStart *start, AnnError *error);
 /* The GPU where one is in use, and otherwise the same as the host pool. */
 AnnPool *ann_pool_primary(void);
 AnnPool *ann_pool_host(void);
-uint32_t ann_core_count(void);
 
 bool ann_pool_try_charge(AnnPool *pool, size_t bytes);
 void ann_pool_refund(AnnPool *pool, size_t bytes);

@@ -1,16 +1,13 @@
 /* Checks each control request against the connection's state, and hands it on. */
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "engine/server/connection.h"
+#include "engine/server/report.h"
 #include "engine/server/search.h"
 
 /* Pinning takes about as long as a few transfers of the same memory save. */
 #define PIN_FROM_BYTES ((size_t)1 << 20)
 #define MAX_BATCH_QUERIES 65536
-#define DESCRIPTION_BYTES 512
 
 static bool check(bool holds, AnnError *error)
 {
@@ -223,62 +220,6 @@ static void read_segment(AnnConnection *connection, const AnnRequest *request, A
                    bytes, error);
 }
 
-static void report_device(const AnnConnection *connection, AnnError *error)
-{
-    AnnPool *pool = ann_pool_primary();
-    AnnDeviceStatus *status = connection->scratch.data;
-
-    if (!check(connection->scratch.bytes >= sizeof(*status), error))
-        return;
-    *status = (AnnDeviceStatus){.used_bytes = atomic_load(&pool->used_bytes),
-                                .limit_bytes = pool->limit_bytes,
-                                .is_gpu = pool->device->is_gpu,
-                                .gpu_is_broken = connection->start->gpu_is_broken,
-                                .engine_pid = (uint32_t)getpid(),
-                                .restarts = connection->start->restarts};
-    (void)snprintf(status->name, sizeof(status->name), "%s", pool->device->name);
-}
-
-static void describe(const AnnResident *resident, AnnIndexStatus *status, char *text)
-{
-    const char *start = text;
-
-    status->is_resident = resident->version > 0;
-    status->on_gpu = status->is_resident && resident->pool->device->is_gpu;
-    status->searches = atomic_load(&resident->n_searches);
-    *text++ = '[';
-    for (uint32_t i = 0; i < resident->n_parts; i++) {
-        if (!resident->parts[i].part)
-            continue;
-        status->bytes += ann_part_device_bytes(resident->parts[i].part);
-        if (text > start + 1)
-            *text++ = ',';
-        ann_part_describe(resident->parts[i].part, text, DESCRIPTION_BYTES - 4);
-        text += strlen(text);
-    }
-    memcpy(text, "]", 2);
-}
-
-static void report_index(const AnnConnection *connection, const AnnIndexKey *key, AnnError *error)
-{
-    AnnIndexStatus *status = connection->scratch.data;
-
-    if (!check(connection->scratch.bytes >=
-                   sizeof(*status) + (size_t)ANN_MAX_PARTS * DESCRIPTION_BYTES,
-               error))
-        return;
-    *status = (AnnIndexStatus){0};
-
-    AnnResident *resident = ann_resident_get(key);
-
-    if (!resident)
-        return;
-    pthread_rwlock_rdlock(&resident->lock);
-    describe(resident, status, (char *)(status + 1));
-    pthread_rwlock_unlock(&resident->lock);
-    ann_resident_put(resident);
-}
-
 static uint64_t evict(AnnConnection *connection, const AnnIndexKey *key)
 {
     AnnResident *resident = ann_resident_get(key);
@@ -324,10 +265,12 @@ uint64_t ann_request_serve(AnnConnection *connection, const AnnRequest *request,
         ann_built_free(&connection->built);
         return 0;
     case ANN_REQUEST_DEVICE_STATUS:
-        report_device(connection, error);
+        if (check(connection->scratch.bytes >= sizeof(AnnDeviceStatus), error))
+            ann_report_device(connection->start, connection->scratch.data);
         return 0;
     case ANN_REQUEST_INDEX_STATUS:
-        report_index(connection, &request->index, error);
+        if (check(connection->scratch.bytes >= ANN_INDEX_REPORT_BYTES, error))
+            ann_report_index(&request->index, connection->scratch.data);
         return 0;
     case ANN_REQUEST_EVICT:
         return evict(connection, &request->index);

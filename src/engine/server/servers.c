@@ -154,10 +154,17 @@ static AnnStatus start_server(const AnnDevice *device, AnnLane lane, AnnError *e
     return ANN_OK;
 }
 
+static uint32_t count_cores(void)
+{
+    cpu_set_t cores;
+
+    return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? (uint32_t)CPU_COUNT(&cores) : 1;
+}
+
 AnnStatus ann_servers_start(AnnError *error)
 {
     const AnnDevice *device = ann_pool_primary()->device;
-    uint32_t n_cores = ANN_MIN(ann_core_count(), MAX_SERVERS);
+    uint32_t n_cores = ANN_MIN(count_cores(), MAX_SERVERS);
     uint32_t counts[ANN_N_LANES] = {
         [ANN_LANE_BATCHES] = device->is_gpu ? GPU_SERVERS : n_cores,
         [ANN_LANE_ERRANDS] =

@@ -3,8 +3,6 @@
 #include "pg/build/policy.h"
 #include "pg/store/entries.h"
 
-/* Enough to train on. Fewer cost little to search exactly. */
-#define SEAL_ENTRIES 2048
 /* A part is rewritten when one entry in so many is dead. */
 #define DEAD_SHARE 5
 #define MIN_DEAD_ENTRIES 256
@@ -39,7 +37,7 @@ static bool needs_rewriting(const AnnMeta *meta, AnnPace pace)
         if (part->summary.kind == ANN_PART_LOG)
             n_logged += part->summary.n_entries;
     }
-    return n_logged >= (pace == ANN_PACE_FULL ? 1 : SEAL_ENTRIES);
+    return n_logged >= (pace == ANN_PACE_FULL ? 1 : ANN_MIN_TRAINED_ROWS);
 }
 
 bool ann_policy_is_due(const AnnMeta *meta)

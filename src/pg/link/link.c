@@ -15,7 +15,7 @@
 #include "pg/link/link.h"
 #include "pg/link/supervisor.h"
 #include "pg/settings.h"
-#include "pg/store/meta.h"
+#include "pg/store/page.h"
 #include "protocol/clock.h"
 
 #define SMALL_SCRATCH_BYTES ((size_t)512 << 10)

@@ -154,7 +154,7 @@ static void take_over_conditions(AnnGuide *guide, Substitution substitution)
 AnnGuide *ann_take_over(IndexScanState *node, ScanState *output, bool is_repeatable)
 {
     /* EXPLAIN without ANALYZE sets up no keys, and does not open the index. */
-    if (node->iss_NumOrderByKeys == 0 || node->iss_RelationDesc->rd_indam->ambuild != ann_build)
+    if (node->iss_NumOrderByKeys == 0 || !ann_is_index(node->iss_RelationDesc))
         return NULL;
 
     AnnGuide *guide = palloc0(sizeof(*guide));

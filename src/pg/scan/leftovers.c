@@ -28,7 +28,7 @@ static bool is_at_front(const AnnScan *scan)
 
 static void start_sort(AnnScan *scan)
 {
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
     TupleDesc description = CreateTemplateTupleDesc(N_COLUMNS);
     AttrNumber columns[] = {DISTANCE + 1, ADDRESS + 1};
     Oid operators[] = {Float8LessOperator, TIDLessOperator};
@@ -105,7 +105,7 @@ static bool add_remainder(AnnScan *scan)
 
 void ann_leftovers_start(AnnScan *scan)
 {
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
 
     start_sort(scan);
     while (!add_remainder(scan)) {
@@ -138,7 +138,7 @@ bool ann_leftovers_next(AnnScan *scan, AnnRow *row)
 
 void ann_leftovers_end(AnnScan *scan)
 {
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
 
     if (search->leftovers) {
         ExecDropSingleTupleTableSlot(search->leftover);

@@ -189,7 +189,7 @@ static bool has_standing_mask(AnnScan *scan, double round_ns)
 bool ann_mask_narrow(AnnScan *scan, double round_ns)
 {
     const AnnGuide *guide = scan->guide;
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
 
     if (!scan->conditions->filter)
         return false;

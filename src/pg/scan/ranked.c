@@ -62,14 +62,14 @@ void ann_ranked_start(AnnScan *scan)
     scan->search.waiting.ph_compare = compare_rows;
 }
 
-static AnnRow *nearest_waiting(AnnSearch *search)
+static AnnRow *nearest_waiting(AnnScanQuery *search)
 {
     return pairingheap_is_empty(&search->waiting) ? NULL
                                                   : (AnnRow *)pairingheap_first(&search->waiting);
 }
 
 /* By how much an estimate may exceed the truth, in all but the share of rows that may be missed. */
-static double estimate_margin(const AnnSearch *search)
+static double estimate_margin(const AnnScanQuery *search)
 {
     const AnnErrors *errors = &search->errors;
 
@@ -85,7 +85,7 @@ static double estimate_margin(const AnnSearch *search)
     return Max(mean, 0) + deviations * deviation;
 }
 
-static double find_horizon(const AnnSearch *search)
+static double find_horizon(const AnnScanQuery *search)
 {
     const AnnRound *round = &search->round;
     const AnnSearchResult *result = &round->answer.result;
@@ -127,7 +127,7 @@ static void note_error(AnnErrors *errors, double error)
 /* Returns whether the row counts as passing. An exact scan puts off finding out. */
 static bool admit(AnnScan *scan, const AnnCandidate *candidate)
 {
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
     AnnRow row = {.tid = ann_tid_unpack(candidate->tid),
                   .lower = candidate->lower,
                   .upper = candidate->upper};
@@ -168,7 +168,7 @@ static void take_candidate(AnnScan *scan)
 /* The row has just left the heap. Returns whether it is the next one; if not, deals with it. */
 static bool is_next(AnnScan *scan, AnnRow *row, double horizon)
 {
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
     const AnnRow *runner_up = nearest_waiting(search);
 
     /* Only an infinite distance can get here and fail. */
@@ -193,7 +193,7 @@ static bool is_next(AnnScan *scan, AnnRow *row, double horizon)
 
 bool ann_ranked_next(AnnScan *scan, AnnRow *next)
 {
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
 
     for (;;) {
         CHECK_FOR_INTERRUPTS();

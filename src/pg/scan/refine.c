@@ -92,7 +92,7 @@ bool ann_row_check(AnnScan *scan, AnnRow *row, bool settles)
 
 bool ann_row_drop_if_late(AnnScan *scan, const AnnRow *row)
 {
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
 
     if (!search->is_lossy || row->is_null || float8_ge(row->lower, search->last.upper))
         return false;

@@ -36,7 +36,7 @@ void ann_rounds_start(AnnScan *scan)
         params->target_recall = 1;
 }
 
-uint32 ann_rounds_goal(const AnnSearch *search)
+uint32 ann_rounds_goal(const AnnScanQuery *search)
 {
     uint64 goal = search->params.k;
 
@@ -60,7 +60,7 @@ static uint32 first_k(const AnnScan *scan)
 }
 
 /* A filter that passed few of this round's candidates will pass few of the next one's. */
-static uint32 grow(const AnnSearch *search)
+static uint32 grow(const AnnScanQuery *search)
 {
     const AnnRound *round = &search->round;
     double wanted = ann_rounds_goal(search);
@@ -86,7 +86,7 @@ static double widening_ns(const AnnScan *scan, uint32 k)
     return bitmap->node ? scan->search.params.k * (1 / bitmap->share - 1) * row_ns : 0;
 }
 
-static AnnSearchParams make_params(const AnnSearch *search, uint32 k)
+static AnnSearchParams make_params(const AnnScanQuery *search, uint32 k)
 {
     AnnSearchParams params = search->params;
 
@@ -118,7 +118,7 @@ static void count_round(AnnScan *scan, const AnnSearchResult *result)
 
 static bool ask(AnnScan *scan, uint32 k, AnnAnswer *answer)
 {
-    const AnnSearch *search = &scan->search;
+    const AnnScanQuery *search = &scan->search;
     Relation index = scan->descriptor->indexRelation;
     AnnQuestion question = {make_params(search, k), search->prepared_query, 1,
                             .left_out = scan->guide->left_out};
@@ -135,7 +135,7 @@ static bool ask(AnnScan *scan, uint32 k, AnnAnswer *answer)
 
 bool ann_rounds_next(AnnScan *scan)
 {
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
     AnnRound round = {.k = search->round.k > 0 ? grow(search) : first_k(scan)};
 
     if (ann_mask_narrow(scan, widening_ns(scan, round.k))) {

@@ -53,13 +53,13 @@ void ann_scan_restart(IndexScanDesc descriptor, ScanKey keys, int n_keys, ScanKe
         ann_mask_forget(scan);
     ann_leftovers_end(scan);
     MemoryContextReset(scan->search_context);
-    scan->search = (AnnSearch){0};
+    scan->search = (AnnScanQuery){0};
 }
 
 static void read_query(AnnScan *scan)
 {
     const ScanKeyData *key = scan->descriptor->orderByData;
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
 
     if (scan->descriptor->numberOfOrderBys == 0 || (key->sk_flags & SK_ISNULL))
         return;
@@ -143,7 +143,7 @@ static bool has_lost_patience(const AnnScan *scan)
 
 static bool find_next(AnnScan *scan, AnnRow *row)
 {
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
 
     if (has_lost_patience(scan)) {
         scan->guide->gave_up = true;
@@ -190,7 +190,7 @@ static void present(AnnScan *scan, const AnnRow *row)
 bool ann_scan_next(IndexScanDesc descriptor, ScanDirection direction)
 {
     AnnScan *scan = descriptor->opaque;
-    AnnSearch *search = &scan->search;
+    AnnScanQuery *search = &scan->search;
     MemoryContext caller = MemoryContextSwitchTo(scan->search_context);
     AnnRow row;
     bool found = find_next(scan, &row);

@@ -68,7 +68,7 @@ typedef struct AnnScanMask {
 } AnnScanMask;
 
 /* What one query's scan holds. It starts as zeros, and its memory goes at the next rescan. */
-typedef struct AnnSearch {
+typedef struct AnnScanQuery {
     AnnStage stage;
     const AnnVector *query; /* NULL for a NULL, or for a scan with no order */
     float *prepared_query;  /* NULL unless a device can rank rows by it */
@@ -89,7 +89,7 @@ typedef struct AnnSearch {
     AnnRemainder remainder;
     Tuplesortstate *leftovers;
     TupleTableSlot *leftover;
-} AnnSearch;
+} AnnScanQuery;
 
 typedef struct AnnScan {
     IndexScanDesc descriptor;
@@ -105,7 +105,7 @@ typedef struct AnnScan {
     double widening_ns;   /* what queries that are read ahead would have saved with it */
     MemoryContext scan_context;
     MemoryContext search_context;
-    AnnSearch search;
+    AnnScanQuery search;
 } AnnScan;
 
 /* refine.c */
@@ -123,7 +123,7 @@ bool ann_radius_admits(const AnnScan *scan, double distance);
 
 void ann_rounds_start(AnnScan *scan);
 /* How many rows the scan is preparing to have handed out: its LIMIT, and then a few times that. */
-uint32 ann_rounds_goal(const AnnSearch *search);
+uint32 ann_rounds_goal(const AnnScanQuery *search);
 /* Returns false if the engine cannot help, or is not worth asking. */
 bool ann_rounds_next(AnnScan *scan);
 

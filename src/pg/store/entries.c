@@ -193,16 +193,7 @@ void ann_entries_visit_locked(Relation index, const AnnMeta *meta, int part, Ann
         elog(ERROR, "index \"%s\" lost a part while it was locked", RelationGetRelationName(index));
 }
 
-static bool has_unranked(const char *entries, size_t bytes, uint32 dims)
-{
-    for (size_t at = 0; at < bytes; at += ann_entry_bytes((const AnnEntry *)(entries + at), dims))
-        if (((const AnnEntry *)(entries + at))->row_class != ANN_ROW_RANKED)
-            return true;
-    return false;
-}
-
-void ann_entries_append(Relation index, const void *entries, size_t bytes, uint32 n_entries,
-                        AnnMeta *meta)
+void ann_entries_append(Relation index, const AnnEntry *entry, size_t bytes, AnnMeta *meta)
 {
     Buffer buffer = ann_meta_lock(index, meta);
     int log = ann_meta_find_state(meta, ANN_PART_OPEN);
@@ -213,9 +204,9 @@ void ann_entries_append(Relation index, const void *entries, size_t bytes, uint3
     }
     if (log < 0)
         log = ann_meta_add_part(index, meta, ANN_PART_LOG, ANN_PART_OPEN);
-    meta->parts[log].summary.n_entries += n_entries;
-    meta->parts[log].has_unranked |= has_unranked(entries, bytes, meta->header.dims);
-    ann_stream_append(index, buffer, meta, log, ANN_STREAM_DATA, entries, bytes);
+    meta->parts[log].summary.n_entries++;
+    meta->parts[log].has_unranked |= entry->row_class != ANN_ROW_RANKED;
+    ann_stream_append(index, buffer, meta, log, ANN_STREAM_DATA, entry, bytes);
 }
 
 void ann_entries_bury(Relation index, uint64 part_id, const uint32 *numbers, size_t n_numbers)

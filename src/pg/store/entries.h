@@ -21,9 +21,8 @@ bool ann_entries_visit_unranked(Relation index, const AnnMeta *meta, AnnEntryVis
 void ann_entries_visit_locked(Relation index, const AnnMeta *meta, int part, AnnEntryVisitor *visit,
                               void *context);
 
-/* Appends whole entries to the open log. Leaves the metapage as it then was in meta. */
-void ann_entries_append(Relation index, const void *entries, size_t bytes, uint32 n_entries,
-                        AnnMeta *meta);
+/* Appends an entry and its vector to the open log. Leaves the metapage as it then was in meta. */
+void ann_entries_append(Relation index, const AnnEntry *entry, size_t bytes, AnnMeta *meta);
 /* Writes tombstones for entries that have none. */
 void ann_entries_bury(Relation index, uint64 part_id, const uint32 *numbers, size_t n_numbers);
 

@@ -1,8 +1,8 @@
 #include "postgres.h"
 
+#include "pg/store/page.h"
 #include "pg/store/parts.h"
 #include "pg/store/space.h"
-#include "pg/store/stream.h"
 
 static void add_pending(Relation index, AnnMeta *meta, const AnnMetaPart *segment)
 {
