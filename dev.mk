@@ -97,7 +97,7 @@ stop:
 bench: extension $(BENCH_CLIENT)
 	@$(RUN) bench $(ARGS)
 
-bench-inserts bench-planning: bench-%: extension
+bench-inserts bench-planning bench-survey: bench-%: extension $(BENCH_CLIENT)
 	@$(RUN) bench.$* $(ARGS)
 
 bundle: unit-programs $(BENCH_CLIENT)
@@ -193,5 +193,5 @@ lint-mypy:
 comma = ,
 
 .PHONY: demo test test-clients test-package start psql stop bench bundle lint extension \
-	test-sanitized test-threads fuzz bench-inserts bench-planning old-extension \
+	test-sanitized test-threads fuzz bench-inserts bench-planning bench-survey old-extension \
 	fixtures unit-programs $(LINTERS)

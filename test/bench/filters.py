@@ -1,12 +1,12 @@
 """One client's latency and recall under filters of several selectivities."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.load_generator import LoadGenerator
+from bench.load_generator import Load, LoadGenerator
 from bench.options import PEER, K, Options
 from bench.results import SORTING, FilterPoint
 from harness import truth
@@ -85,13 +85,10 @@ class FilterBench:
         with self.cluster.connect() as connection:
             connection.execute(setting)
             plan = explain(connection, self._query(chosen, f"'{literal(self.dataset.queries[0])}'"))
-        options, queries = replace(self.options, clients=[1]), self.dataset.queries[:QUERIES]
-        with LoadGenerator(self.cluster, self._query(chosen, "$1"), queries, options) as load:
-            load.begin_point(setting)
-            run = load.run(1, options.seconds / 2)
-            # A query that takes longer than that is its own warm-up.
-            if run.median_ms < 500 * options.seconds:
-                run = load.run(1, options.seconds / 2)
-            recall, judged = load.recall(chosen.true_ids)
+        load = Load(self._query(chosen, "$1"), self.dataset.queries[:QUERIES], self.options.type, K)
+        with LoadGenerator(self.cluster, load) as generator:
+            generator.begin_point(setting)
+            median_ms = generator.warm_latency_ms(self.options.seconds / 2)
+            recall, judged = generator.recall(chosen.true_ids)
         is_sorted = method != SORTING and "Order By" not in plan
-        return FilterPoint(chosen.kind, chosen.share, run.median_ms, recall, judged, is_sorted)
+        return FilterPoint(chosen.kind, chosen.share, median_ms, recall, judged, is_sorted)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.options import K, Options
 from harness import truth
 from harness.cluster import Cluster
 from harness.datasets import Vectors
@@ -25,17 +24,27 @@ class Measurement:
     p99_ms: float
 
 
+@dataclass
+class Load:
+    query: str
+    vectors: Vectors
+    type_name: str
+    k: int
+    connections: int = 1
+    threads: int = 1
+
+
 class LoadGenerator:
-    def __init__(self, cluster: Cluster, query: str, vectors: Vectors, options: Options) -> None:
-        self._threads = options.threads
+    def __init__(self, cluster: Cluster, load: Load) -> None:
+        self._threads = load.threads
+        count = len(load.vectors)
         queries, answers = cluster.sandbox.folder / "queries", cluster.sandbox.folder / "answers"
-        to_wire(vectors, options.type).tofile(queries)
-        self._answers = np.memmap(answers, np.int32, mode="w+", shape=(len(vectors), K))
+        to_wire(load.vectors, load.type_name).tofile(queries)
+        self._answers = np.memmap(answers, np.int32, mode="w+", shape=(count, load.k))
         program = build_dir() / "bench-client"
-        connections = max(options.clients)
-        command = [program, cluster.conninfo(), connections, query, queries, len(vectors), answers]
+        arguments = [cluster.conninfo(), load.connections, load.query, queries, count, answers]
         self._process = subprocess.Popen(
-            list(map(str, command)),
+            [program, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -67,6 +76,12 @@ class LoadGenerator:
             # One round that is no faster may be noise.
             if len(speeds) > 2 and max(speeds[-2:]) < 1.02 * max(speeds[:-2]):
                 return
+
+    def warm_latency_ms(self, seconds: float) -> float:
+        """One client's median, in the second of two runs of this length."""
+        first = self.run(1, seconds).median_ms
+        # A query that takes longer than the run is its own warm-up.
+        return first if first >= 1e3 * seconds else self.run(1, seconds).median_ms
 
     def recall(self, true_ids: truth.Ids) -> tuple[float, int]:
         """The recall of the queries answered at this point, and their number."""

@@ -17,17 +17,21 @@ MEGABYTE = 1 << 20
 LOADING_SETTINGS = {"fsync": "off", "wal_init_zero": "off"}
 
 
-def graph_megabytes(dataset: Dataset) -> int:
+def graph_megabytes(rows: int, width: int) -> int:
     """Enough for pgvector to build its graph in memory."""
-    return int(1.1 * (dataset.rows.nbytes + 1024 * len(dataset.rows))) // MEGABYTE + 64
+    return int(1.1 * rows * (4 * width + 1024)) // MEGABYTE + 64
+
+
+def shared_buffers(rows: int, width: int) -> str:
+    """Enough for the table and the largest index, up to a third of the machine."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MEGABYTE
+    return f"{min(3 * graph_megabytes(rows, width), memory // 3)}MB"
 
 
 def settings(dataset: Dataset, options: Options) -> dict[str, object]:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MEGABYTE
     values: dict[str, object] = {
         "ann.device": options.device,
-        # The table and the largest index.
-        "shared_buffers": f"{min(3 * graph_megabytes(dataset), memory // 3)}MB",
+        "shared_buffers": shared_buffers(*dataset.rows.shape),
         "max_connections": max(options.clients) + core_count() + 20,
         "max_worker_processes": core_count() + 8,
         # Nothing runs in the background of a measurement.
@@ -37,7 +41,7 @@ def settings(dataset: Dataset, options: Options) -> dict[str, object]:
     }
     if PEER in options.methods:
         # Taken from the server's own segment, since /dev/shm may be too small for the graph.
-        values["min_dynamic_shared_memory"] = f"{graph_megabytes(dataset) + 128}MB"
+        values["min_dynamic_shared_memory"] = f"{graph_megabytes(*dataset.rows.shape) + 128}MB"
     return values | LOADING_SETTINGS | dict(options.set)
 
 

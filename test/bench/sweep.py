@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bench import batches, server
 from bench.filters import FilterBench
-from bench.load_generator import LoadGenerator
+from bench.load_generator import Load, LoadGenerator
 from bench.memory import reporting_peaks
 from bench.options import DEFAULT, EXACT_METHODS, PEER, VARIANTS, K, Options
 from bench.report import number
@@ -31,6 +31,14 @@ def timed(connection: Connection, statement: str) -> float:
     started = time.perf_counter()
     connection.execute(statement)
     return time.perf_counter() - started
+
+
+def create_index(method: str, type_name: str, metric: str, index_options: str = "") -> str:
+    fixed_options = {PEER: PEER_OPTIONS} | dict.fromkeys(EXACT_METHODS, "") | VARIANTS
+    index_options = fixed_options.get(method, index_options)
+    access_method = method.partition("-")[0]
+    statement = f"CREATE INDEX {INDEX} ON items USING {access_method} (v {type_name}_{metric}_ops)"
+    return statement + (f" WITH ({index_options})" if index_options else "")
 
 
 @dataclass
@@ -65,10 +73,10 @@ class Sweep:
 
     def measure_scan(self) -> None:
         result = MethodResult("no index")
-        options = replace(self.options, clients=self.options.clients[:2])
-        with LoadGenerator(self.cluster, self._query("$1"), self.dataset.queries, options) as load:
+        clients = self.options.clients[:2]
+        with self._connect(max(clients)) as load:
             load.begin_point("RESET ALL")
-            result.points.append(self._measure_point(load, "sequential scan", options.clients))
+            result.points.append(self._measure_point(load, "sequential scan", clients))
         self.run.methods.append(result)
 
     def measure_filters(self, method: str) -> None:
@@ -89,16 +97,16 @@ class Sweep:
     def _query(self, vector: str) -> str:
         return f"SELECT id FROM items ORDER BY v {OPERATORS[self.metric]} {vector} LIMIT {K}"
 
+    def _connect(self, connections: int) -> LoadGenerator:
+        options, queries = self.options, self.dataset.queries
+        load = Load(self._query("$1"), queries, options.type, K, connections, options.threads)
+        return LoadGenerator(self.cluster, load)
+
     def _sample_query(self) -> str:
         return self._query(f"'{literal(self.dataset.queries[-1])}'")
 
     def _build(self, method: str, *, on_all_cores: bool) -> float:
-        fixed_options = {PEER: PEER_OPTIONS} | dict.fromkeys(EXACT_METHODS, "") | VARIANTS
-        index_options = fixed_options.get(method, self.options.index_options)
-        operator_class = f"{self.options.type}_{self.metric}_ops"
-        access_method = method.partition("-")[0]
-        statement = f"CREATE INDEX {INDEX} ON items USING {access_method} (v {operator_class})"
-        statement += f" WITH ({index_options})" if index_options else ""
+        statement = create_index(method, self.options.type, self.metric, self.options.index_options)
         how = f"{core_count()} processes" if on_all_cores else "default settings"
         with self.cluster.connect() as connection:
             connection.add_notice_handler(lambda notice: self._note(notice.message_primary or ""))
@@ -120,7 +128,7 @@ class Sweep:
     def _give_all_cores(self, connection: Connection) -> None:
         workers = core_count() - 1
         connection.execute(
-            f"SET maintenance_work_mem = '{server.graph_megabytes(self.dataset)}MB';"
+            f"SET maintenance_work_mem = '{server.graph_megabytes(*self.dataset.rows.shape)}MB';"
             f"SET max_parallel_maintenance_workers = {workers};"
             f"SET max_parallel_workers = {workers};"
             # Else PostgreSQL goes by the heap, which is small when the vectors are TOASTed.
@@ -180,7 +188,7 @@ class Sweep:
 
     def _sweep(self, result: MethodResult) -> None:
         options = self.options
-        with LoadGenerator(self.cluster, self._query("$1"), self.dataset.queries, options) as load:
+        with self._connect(max(options.clients)) as load:
             for name, setting in self._settings(result.method).items():
                 load.begin_point(self._with_index_plan(result.method, setting))
                 if not result.points:

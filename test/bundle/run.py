@@ -3,6 +3,7 @@
   test    the tests: test [unit | regress | isolation | cluster] [--device gpu]
   bench   the benchmark
   inserts the benchmark of inserts
+  survey  the benchmark over sizes, widths and limits
   demo    the demo
   exec    any command, with PGHOST and PATH set for a new server: exec [--set a=b] psql -f x.sql
 
@@ -23,6 +24,7 @@ MODULES = {
     "test": "harness.suite",
     "bench": "bench",
     "inserts": "bench.inserts",
+    "survey": "bench.survey",
     "demo": "harness.demo",
     "exec": "harness.with_server",
 }

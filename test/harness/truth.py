@@ -74,4 +74,5 @@ def nearest(rows: Vectors, queries: Vectors, metric: str, k: int = 10) -> Ids:
 
 def recall(found: Ids, truth: Ids) -> float:
     """The share of the true neighbours that were found."""
-    return float((truth[:, :, None] == found[:, None, :]).any(axis=2).mean())
+    query_numbers = np.arange(len(truth))[:, None] << 40
+    return float(np.isin(query_numbers + truth, query_numbers + found).mean())
