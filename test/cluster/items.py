@@ -153,8 +153,11 @@ class Items:
         answers = zip(vectors, found, expected, strict=True)
         return np.mean([self.judge(*answer, where) for answer in answers])
 
-    def recall_among(self, rows, vectors):
+    def recall_among(self, rows, vectors, k=10):
         """For tables where the oracle is too slow to ask more than a few times."""
-        self.recall(vectors[:3])
-        found = np.array(self.search(vectors))
-        return truth.recall(found, truth.nearest(rows, vectors, self.metric))
+        self.recall(vectors[:3], limit=f"LIMIT {k}")
+        found = np.array(self.search(vectors, limit=f"LIMIT {k}"))
+        nearest = truth.nearest(rows, vectors, self.metric, k)
+        # Each copy of a row stands for all of them.
+        _, originals = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)
+        return truth.recall(originals[found], originals[nearest])

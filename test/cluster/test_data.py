@@ -142,6 +142,26 @@ def test_many_copies_of_one_vector(db, method):
     assert items.recall(queries) >= NORMAL_RECALL
 
 
+@pytest.mark.parametrize(
+    ("metric", "copies", "noise"),
+    [("l2", 2, 0), ("ip", 2, 0), ("cosine", 5, 1e-4), ("l2", 3, 0.02), ("l2", 30, 0)],
+)
+def test_every_row_stored_several_times(db, method, metric, copies, noise):
+    rows, queries = sample(3 * ROWS // copies, 64, query_count=500)
+    rows = np.tile(rows, (copies, 1))
+    rows += np.random.default_rng(0).normal(0, noise, rows.shape).astype(np.float32)
+    items = Items(db, method, metric).create(rows).index()
+    for k in (1, 10):
+        assert items.recall_among(rows, queries, k) >= NORMAL_RECALL
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_nearest_rows_that_fp16_cannot_tell_apart(db, method, metric):
+    rows, queries = sample(4 * ROWS, 3, query_count=500)
+    items = Items(db, method, metric).create(rows).index()
+    assert items.recall_among(rows, queries, 1) >= NORMAL_RECALL
+
+
 def test_all_rows_equal(db, method):
     rows, queries = sample(query_count=5)
     rows[:] = rows[0]

@@ -131,6 +131,7 @@ AnnStatus ann_graph_build(AnnQueue *queue, const AnnBuildInput *input, const Ann
         .shape = &segment->info.graph,
         .shuffled = shuffled,
         .leaders = ann_scope_host(&scope, sizeof(uint32_t) * shape.n_cells),
+        .entries = ann_scope_host(&scope, sizeof(uint32_t) * shape.max_entries),
         .edges = ann_scope_host(&scope, sizeof(uint32_t) * n_rows * shape.degree),
     };
 

@@ -26,6 +26,8 @@ typedef struct AnnGraphBuild {
     uint32_t *shuffled; /* every row; the sample's held-out rows are the first of these */
     uint32_t *leaders;  /* the most central row of each cell that has rows */
     uint32_t n_leaders;
+    uint32_t *entries; /* where walks start */
+    uint32_t n_entries;
     uint32_t *edges; /* as in AnnGraph */
 } AnnGraphBuild;
 
@@ -48,6 +50,12 @@ AnnStatus ann_graph_make_edges(AnnGraphBuild *build);
 /* Makes the tree of entries, changes edges until every row is reachable, and stores both. */
 AnnStatus ann_graph_connect(AnnGraphBuild *build);
 AnnStatus ann_graph_calibrate(const AnnGraphBuild *build);
+
+/*
+ * The graph, changed so that a walk that avoids a query's row finds none of its twins. Marks the
+ * queries for which that cannot be done. It lasts as long as the scope.
+ */
+AnnGraph ann_graph_gate_twins(AnnScope *scope, const AnnGraphBuild *build, const AnnTruth *truth);
 
 /* The device's `pair` in the build's space, in pieces, to notice cancellation. */
 AnnStatus ann_graph_pair(const AnnGraphBuild *build, uint32_t *nearest, AnnPairing pairing);

@@ -150,7 +150,8 @@ static bool choose_settings(Trial *trial, const AnnBatch *batch, size_t k_number
         const AnnNeighbour *neighbours = ann_truth_neighbours(truth, q);
 
         /* Where ties go on beyond the neighbours known, right answers cannot be told from wrong. */
-        if (neighbours[k - 1].score != neighbours[truth->n_neighbours - 1].score)
+        if (!truth->twins[q].is_unfit &&
+            neighbours[k - 1].score != neighbours[truth->n_neighbours - 1].score)
             add_query(&tally, batch->hits + q * batch->k, neighbours[k - 1].score, k);
     }
     for (size_t w = 0; w < WINDOWS && tally.n_queries > 0; w++) {
@@ -178,7 +179,7 @@ static bool try_beam(Trial *trial, uint32_t beam)
     truth.n_queries = (uint32_t)ANN_MIN(truth.n_queries, ANN_MAX(affordable, MIN_QUERIES));
     trial->walk = ann_graph_walk(beam, 0, trial->graph.degree);
 
-    AnnBatch batch = ann_sample_batch(&scope, sample, &truth, beam);
+    AnnBatch batch = ann_sample_batch(&scope, sample, truth.queries, truth.n_queries, beam);
 
     batch.estimates = ann_encoding_is_coarse(trial->graph.flat.encoding);
     if (ann_sample_search(sample, search_piece, trial, &batch))
@@ -196,15 +197,15 @@ static void run_trial(const AnnGraphBuild *build, AnnTruth truth, size_t first_k
                       double step, float *best_recalls)
 {
     ANN_SCOPED AnnScope scope = {.queue = build->queue};
-    Trial trial = {build,          ann_segment_graph(build->segment),
-                   .truth = truth, .first_k = first_k,
-                   .end_k = end_k, .best_recalls = best_recalls};
+    Trial trial = {build, .truth = truth, .first_k = first_k, .end_k = end_k,
+                   .best_recalls = best_recalls};
     uint32_t max_beam = ann_graph_max_beam(build->sample.n_rows);
     uint32_t beam = ANN_MAX(ann_calibrated_ks[first_k], MIN_BEAM);
 
     if (ann_truth_find(&scope, &build->sample, &build->precise, ann_calibrated_ks[end_k - 1],
                        &trial.truth))
         return;
+    trial.graph = ann_graph_gate_twins(&scope, build, &trial.truth);
     while (try_beam(&trial, beam) && beam < max_beam)
         beam = (uint32_t)fmin(ceil(beam * step), max_beam);
 }

@@ -199,7 +199,7 @@ AnnStatus ann_graph_connect(AnnGraphBuild *build)
         .reached = ann_scope_host(&scope, bitmap_bytes),
         .parents = ann_scope_host(&scope, sizeof(uint32_t) * n_rows),
         .order = ann_scope_host(&scope, sizeof(uint32_t) * n_rows),
-        .entries = ann_scope_host(&scope, sizeof(uint32_t) * build->shape->max_entries),
+        .entries = build->entries,
     };
 
     if (build->queue->error.status)
@@ -211,6 +211,7 @@ AnnStatus ann_graph_connect(AnnGraphBuild *build)
         if (!is_reached(&reach, row))
             rescue(&reach, row, build->shape->max_entries);
     }
+    build->n_entries = reach.n_entries;
     hold_out_no_entries(build, &reach);
     return store(build, &reach);
 }

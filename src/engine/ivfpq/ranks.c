@@ -8,8 +8,11 @@
 #define UNPROBED_SHARE 2e-4
 #define TABLE_BITS 12
 #define TABLE_SLOTS (1 << TABLE_BITS)
+/* In place of a neighbour's number. */
+#define TWIN UINT32_MAX
 
-static_assert(TABLE_SLOTS >= 2 * ANN_TRIAL_MAX_NEIGHBOURS, "lookups need free slots");
+static_assert(TABLE_SLOTS >= 2 * (ANN_TRIAL_MAX_NEIGHBOURS + ANN_MAX_TWINS),
+              "lookups need free slots");
 
 /* A small map between 32-bit numbers. */
 typedef struct Table {
@@ -125,28 +128,36 @@ static int compare_neighbours(const void *left, const void *right)
     return (a->estimate_rank > b->estimate_rank) - (a->estimate_rank < b->estimate_rank);
 }
 
-static void rank_estimates(const AnnTrial *trial, size_t query, const AnnHit *hits,
-                           const uint32_t *positions, uint32_t own_position)
+static void put(Table *table, uint32_t key, uint32_t value)
+{
+    size_t slot = find_slot(table, key);
+
+    table->keys[slot] = key;
+    table->values[slot] = value;
+}
+
+static void rank_estimates(const AnnTrial *trial, size_t query, const AnnHit *hits, size_t n_hits,
+                           const uint32_t *positions)
 {
     AnnNeighbour *neighbours = ann_truth_neighbours(&trial->truth, query);
+    const AnnTwins *twins = &trial->truth.twins[query];
     uint32_t rank = 0;
     Table numbers;
 
     clear_table(&numbers);
     for (uint32_t i = 0; i < trial->truth.n_neighbours; i++) {
-        uint32_t position = positions[neighbours[i].row];
-        size_t slot = find_slot(&numbers, position);
-
-        numbers.keys[slot] = position;
-        numbers.values[slot] = i;
+        put(&numbers, positions[neighbours[i].row], i);
         neighbours[i].estimate_rank = trial->max_window;
     }
-    for (; rank < trial->max_window && hits->row != ANN_NO_ROW; hits++) {
-        size_t slot = find_slot(&numbers, hits->row);
+    for (size_t i = 0; i < twins->count; i++)
+        put(&numbers, positions[twins->rows[i]], TWIN);
+    for (size_t i = 0; i < n_hits && rank < trial->max_window && hits[i].row != ANN_NO_ROW; i++) {
+        size_t slot = find_slot(&numbers, hits[i].row);
 
-        if (numbers.keys[slot] == hits->row)
-            neighbours[numbers.values[slot]].estimate_rank = rank;
-        rank += hits->row != own_position;
+        if (numbers.keys[slot] != hits[i].row)
+            rank++;
+        else if (numbers.values[slot] != TWIN)
+            neighbours[numbers.values[slot]].estimate_rank = rank++;
     }
     /* Among rows that tie, whichever the search finds first are right answers. */
     qsort(neighbours, trial->truth.n_neighbours, sizeof(AnnNeighbour), compare_neighbours);
@@ -169,7 +180,8 @@ AnnBatch ann_trial_search(AnnScope *scope, const AnnPqBuild *build, const AnnTri
                           AnnProbe probe, uint32_t k)
 {
     AnnSample sample = ann_trial_sample(build);
-    AnnBatch batch = ann_sample_batch(scope, &sample, &trial->truth, k);
+    AnnBatch batch =
+        ann_sample_batch(scope, &sample, trial->truth.queries, trial->truth.n_queries, k);
     PqSearch search = {ann_segment_ivfpq(build->segment), probe};
 
     ann_sample_search(&sample, search_piece, &search, &batch);
@@ -193,7 +205,6 @@ AnnStatus ann_trial_rank_neighbours(const AnnPqBuild *build, const uint32_t *pos
 
 #pragma omp parallel for schedule(dynamic, 8)
     for (size_t q = 0; q < trial->truth.n_queries; q++)
-        rank_estimates(trial, q, batch.hits + q * batch.k, positions,
-                       positions[build->held_out[q]]);
+        rank_estimates(trial, q, batch.hits + q * batch.k, batch.k, positions);
     return ANN_OK;
 }

@@ -72,8 +72,9 @@ float ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, 
     for (size_t q = 0; q < trial->truth.n_queries; q++) {
         const AnnNeighbour *neighbours = ann_truth_neighbours(&trial->truth, q);
 
-        /* A query among many duplicates cannot miss, and would flatter the others. */
-        if (neighbours[0].score != neighbours[trial->truth.n_neighbours - 1].score)
+        /* A query whose neighbours all tie cannot miss, and would flatter the others. */
+        if (!trial->truth.twins[q].is_unfit &&
+            neighbours[0].score != neighbours[trial->truth.n_neighbours - 1].score)
             add_query(&grid, neighbours, k);
     }
 

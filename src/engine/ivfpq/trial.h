@@ -1,5 +1,5 @@
 /*
- * Calibration searches for held-out rows, leaving the row itself out of the answers. A search with
+ * Calibration searches for held-out rows, leaving their twins out of the answers. A search with
  * p probes and a window of w finds a true neighbour if its list is among the first p and its
  * estimate among the first w, so those two ranks give the recall of every setting at once.
  */

@@ -1,109 +1,20 @@
 #include "engine/support/truth.h"
 
+#include <float.h>
 #include <stdlib.h>
-
-#include "device/formulas.h"
+#include <string.h>
 
 /* Neighbours beyond the largest k, so that those that tie with the last are seen. */
-#define SPARE_NEIGHBOURS 3
-/* For the query's own row, and for neighbours that their bounds put out of order. */
-#define SPARE_HITS 9
-/* How many hits to score again where halves cannot tell the nearest apart. */
+#define SPARE_NEIGHBOURS 20
+/* Those, twins, and neighbours that their bounds put out of order. */
+#define SPARE_HITS (SPARE_NEIGHBOURS + ANN_MAX_TWINS + 8)
+/* Twins are within this share of the next row's score, both counted from the query's own. */
+#define TWIN_SHARE 0.7F
+/* How many hits to take where halves cannot tell the nearest apart. */
 #define BLURRED_HITS 2048
-#define RESCORE_BYTES ((size_t)64 << 20)
-/* Scores tie when they differ by this share of their slack, which is about float32's rounding. */
+#define RESCORE_BYTES ((size_t)8 << 20)
+/* Bounds tie when they differ by this share of their slack, which is about float32's rounding. */
 #define TIE_SHARE 0x1p-10F
-/* Elements compared between checks for cancellation, on a CPU. */
-#define WORK_PER_STEP ((size_t)1 << 35)
-/* Standard errors between the recall measured and the recall promised. */
-#define MARGIN 2.5
-/* Real queries are never quite like the rows, so only this share of the misses allowed is used. */
-#define MISS_BUDGET 0.9
-/* Misses assumed on top of those seen, since a sample with none has no standard error. */
-#define UNSEEN_MISSES 3
-
-float *ann_sample_rows(AnnScope *scope, const AnnSample *sample, const uint32_t *numbers,
-                       size_t count)
-{
-    AnnQueue *queue = sample->queue;
-    ANN_SCOPED AnnScope inner = {.queue = queue};
-    uint32_t dims = sample->frame->dims;
-    size_t row_bytes = sizeof(float) * dims;
-
-    /* Arithmetic would not keep every pattern of bits. */
-    if (ann_metric_is_bitwise(sample->frame->metric)) {
-        float *rows = ann_scope_host(scope, count * row_bytes);
-
-        for (size_t i = 0; rows && i < count; i++)
-            queue->device->download(queue, rows + i * dims,
-                                    sample->rows + (size_t)numbers[i] * dims, row_bytes);
-        return queue->error.status ? NULL : rows;
-    }
-
-    const uint32_t *index = ann_scope_upload(&inner, numbers, sizeof(uint32_t) * count);
-    float *rows = ann_scope_device(&inner, count * row_bytes);
-
-    ann_copy_rows(queue, ann_rows(rows, dims, NULL), ann_rows(sample->rows, dims, index), count,
-                  dims);
-    return ann_scope_download(scope, rows, count * row_bytes);
-}
-
-const float *ann_sample_queries(AnnScope *scope, const AnnSample *sample, size_t count)
-{
-    const AnnFrame *frame = sample->frame;
-    float *queries = ann_sample_rows(scope, sample, sample->held_out, count);
-
-    if (!queries || ann_frame_score(frame) != ANN_SCORE_DOT)
-        return queries;
-    for (float *query = queries; query < queries + count * frame->dims; query += frame->dims) {
-        for (size_t i = 0; i < frame->dims; i++)
-            query[i] = query[i] / frame->scale + frame->centre[i];
-        ann_frame_query(frame, query, query);
-    }
-    return queries;
-}
-
-AnnFlat ann_sample_pack(AnnScope *scope, const AnnSample *sample)
-{
-    AnnFlat flat = ann_scope_flat(scope, sample->frame->dims, sample->n_rows,
-                                  ann_precise_encoding(sample->frame->metric));
-
-    sample->queue->device->flat_pack(sample->queue, &flat, 0, sample->rows, flat.n_rows);
-    return flat;
-}
-
-AnnBatch ann_sample_batch(AnnScope *scope, const AnnSample *sample, const AnnTruth *truth,
-                          uint32_t k)
-{
-    return (AnnBatch){
-        .score = ann_frame_score(sample->frame),
-        .queries = truth->queries,
-        .n_queries = truth->n_queries,
-        .k = k,
-        .hits = ann_scope_host(scope, sizeof(AnnHit) * truth->n_queries * k),
-    };
-}
-
-AnnStatus ann_sample_search(const AnnSample *sample, AnnPieceSearch *search, const void *context,
-                            const AnnBatch *batch)
-{
-    AnnQueue *queue = sample->queue;
-    size_t dims = sample->frame->dims;
-    size_t step = queue->device->is_gpu
-                      ? batch->n_queries
-                      : ANN_MAX(WORK_PER_STEP / sample->n_rows / dims, (size_t)256);
-
-    for (size_t first = 0; first < batch->n_queries && !ann_poll(queue, sample->cancelled);
-         first += step) {
-        AnnBatch piece = *batch;
-
-        piece.queries += first * dims;
-        piece.hits += first * batch->k;
-        piece.n_queries = (uint32_t)ANN_MIN(step, batch->n_queries - first);
-        search(queue, context, &piece, first);
-    }
-    return queue->error.status;
-}
 
 static void search_flat(AnnQueue *queue, const void *flat, const AnnBatch *piece, size_t first)
 {
@@ -129,63 +40,143 @@ static bool is_blurred(const AnnBatch *batch)
     return count > batch->n_queries / 4;
 }
 
-/* Replaces L2 bounds with scores from the float32 rows. */
-static void rescore(const AnnSample *sample, const AnnBatch *batch)
+/* |q + sign * y|^2 for each hit y of each query q, from the float32 rows, on the host. */
+static const float *measure_pairs(AnnScope *scope, const AnnSample *sample, const AnnBatch *batch,
+                                  float sign)
 {
     AnnQueue *queue = sample->queue;
-    ANN_SCOPED AnnScope scope = {.queue = queue};
+    ANN_SCOPED AnnScope inner = {.queue = queue};
     uint32_t dims = sample->frame->dims;
+    size_t row_bytes = sizeof(float) * dims;
     size_t total = (size_t)batch->n_queries * batch->k;
-    size_t step = ANN_MIN(RESCORE_BYTES / (sizeof(float) * dims), total);
-    uint32_t *pairs = ann_scope_host(&scope, sizeof(uint32_t) * 2 * total);
+    size_t step = ANN_MIN(RESCORE_BYTES / row_bytes, total);
+    uint32_t *pairs = ann_scope_host(&inner, sizeof(uint32_t) * 2 * total);
 
     for (size_t i = 0; pairs && i < total; i++) {
-        pairs[i] = sample->held_out[i / batch->k];
+        pairs[i] = (uint32_t)(i / batch->k);
         pairs[total + i] = batch->hits[i].row;
     }
 
-    const uint32_t *index = ann_scope_upload(&scope, pairs, sizeof(uint32_t) * 2 * total);
-    AnnRows differences =
-        ann_rows(ann_scope_device(&scope, sizeof(float) * step * dims), dims, NULL);
-    float *scores = ann_scope_device(&scope, sizeof(float) * total);
+    const uint32_t *index = ann_scope_upload(&inner, pairs, sizeof(uint32_t) * 2 * total);
+    const float *queries = ann_scope_upload(&inner, batch->queries, batch->n_queries * row_bytes);
+    AnnRows sums = ann_rows(ann_scope_device(&inner, step * row_bytes), dims, NULL);
+    float *norms2 = ann_scope_device(&inner, sizeof(float) * total);
 
     for (size_t first = 0; first < total && !ann_poll(queue, sample->cancelled); first += step) {
         size_t count = ANN_MIN(step, total - first);
 
-        queue->device->combine(queue, differences, ann_rows(sample->rows, dims, index + first), 1,
-                               ann_rows(sample->rows, dims, index + total + first), -1, count,
+        queue->device->combine(queue, sums, ann_rows(queries, dims, index + first), 1,
+                               ann_rows(sample->rows, dims, index + total + first), sign, count,
                                dims);
-        queue->device->norms(queue, scores + first, differences, count, dims);
+        queue->device->norms(queue, norms2 + first, sums, count, dims);
     }
-    scores = ann_scope_download(&scope, scores, sizeof(float) * total);
-    for (size_t i = 0; scores && i < total; i++)
-        batch->hits[i] = (AnnHit){.key = scores[i], .row = batch->hits[i].row};
+    return ann_scope_download(scope, norms2, sizeof(float) * total);
 }
 
-static int compare_midpoints(const void *left, const void *right)
+static int compare_hits(const void *left, const void *right)
 {
     const AnnHit *a = left;
     const AnnHit *b = right;
 
-    if (midpoint(*a) != midpoint(*b))
-        return midpoint(*a) < midpoint(*b) ? -1 : 1;
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
     return (a->row > b->row) - (a->row < b->row);
 }
 
-static void keep_nearest(AnnNeighbour *neighbours, size_t n_neighbours, AnnHit *hits, size_t n_hits,
-                         uint32_t own_row)
+static void sort_hits(const AnnBatch *batch)
 {
-    size_t count = 0;
+#pragma omp parallel for schedule(dynamic, 8)
+    for (size_t q = 0; q < batch->n_queries; q++)
+        qsort(batch->hits + q * batch->k, batch->k, sizeof(AnnHit), compare_hits);
+}
 
-    qsort(hits, n_hits, sizeof(AnnHit), compare_midpoints);
-    for (size_t i = 0; count < n_neighbours; i++) {
-        float score = midpoint(hits[i]);
+static bool has_products(AnnScore score)
+{
+    return score == ANN_SCORE_L2 || score == ANN_SCORE_DOT;
+}
 
-        if (hits[i].row == own_row)
+/*
+ * Makes each key a score, and each slack the gap within which scores tie, and sorts. Products of
+ * halves can misplace a query's very nearest rows, and searches would then be judged by their own
+ * mistakes.
+ */
+static AnnStatus settle_hits(const AnnSample *sample, const AnnBatch *batch)
+{
+    ANN_SCOPED AnnScope scope = {.queue = sample->queue};
+    const float *apart =
+        has_products(batch->score) ? measure_pairs(&scope, sample, batch, -1) : NULL;
+    const float *joined =
+        batch->score == ANN_SCORE_DOT ? measure_pairs(&scope, sample, batch, 1) : NULL;
+
+    for (size_t i = 0; i < (size_t)batch->n_queries * batch->k; i++) {
+        AnnHit *hit = &batch->hits[i];
+        float rounding = apart && joined ? (apart[i] + joined[i]) * FLT_EPSILON / 4 : 0;
+
+        /* Between vectors of very unlike lengths, the bounds are the more precise. */
+        if (apart && rounding <= hit->slack)
+            *hit = (AnnHit){joined ? (apart[i] - joined[i]) / 4 : apart[i], rounding, hit->row};
+        else
+            *hit = (AnnHit){midpoint(*hit), hit->slack * TIE_SHARE, hit->row};
+    }
+    sort_hits(batch);
+    return sample->queue->error.status;
+}
+
+/* A high inner product does not make a row a twin, so those hits are scored again by L2. */
+static AnnBatch order_by_distance(AnnScope *scope, const AnnSample *sample, AnnBatch batch)
+{
+    size_t bytes = sizeof(AnnHit) * batch.n_queries * batch.k;
+    const AnnHit *hits = batch.hits;
+
+    if (batch.score != ANN_SCORE_DOT)
+        return batch;
+    batch.score = ANN_SCORE_L2;
+    batch.queries = ann_sample_rows(scope, sample, sample->held_out, batch.n_queries);
+    if ((batch.hits = ann_scope_host(scope, bytes))) {
+        memcpy(batch.hits, hits, bytes);
+        settle_hits(sample, &batch);
+    }
+    return batch;
+}
+
+static void find_twins(AnnTwins *twins, const AnnHit *hits, uint32_t own_row)
+{
+    size_t n_close = 0;
+    bool has_own = false;
+
+    *twins = (AnnTwins){.count = 1, .rows = {own_row}};
+    for (size_t i = 0; i < ANN_MAX_TWINS; i++) {
+        has_own |= hits[i].row == own_row;
+        if (has_own && hits[i].key - hits[0].key + hits[i].slack <
+                           TWIN_SHARE * (hits[i + 1].key - hits[0].key))
+            n_close = i + 1;
+    }
+    for (size_t i = 0; i < n_close; i++)
+        if (hits[i].row != own_row)
+            twins->rows[twins->count++] = hits[i].row;
+    twins->is_unfit = hits[ANN_MAX_TWINS].key - hits[0].key <= hits[0].slack;
+}
+
+static bool is_twin(const AnnTwins *twins, uint32_t row)
+{
+    for (size_t i = 0; i < twins->count; i++)
+        if (twins->rows[i] == row)
+            return true;
+    return false;
+}
+
+static void keep_nearest(const AnnTruth *truth, size_t query, const AnnHit *hits)
+{
+    AnnNeighbour *neighbours = ann_truth_neighbours(truth, query);
+
+    for (size_t count = 0; count < truth->n_neighbours; hits++) {
+        float score = hits->key;
+
+        if (is_twin(&truth->twins[query], hits->row))
             continue;
-        if (count > 0 && score - neighbours[count - 1].score <= hits[i].slack * TIE_SHARE)
+        if (count > 0 && score - neighbours[count - 1].score <= hits->slack)
             score = neighbours[count - 1].score;
-        neighbours[count++] = (AnnNeighbour){.score = score, .row = hits[i].row};
+        neighbours[count++] = (AnnNeighbour){.score = score, .row = hits->row};
     }
 }
 
@@ -194,46 +185,29 @@ AnnStatus ann_truth_find(AnnScope *scope, const AnnSample *sample, const AnnFlat
 {
     AnnQueue *queue = sample->queue;
     ANN_SCOPED AnnScope inner = {.queue = queue};
-    AnnBatch batch = ann_sample_batch(&inner, sample, truth, k + SPARE_NEIGHBOURS + SPARE_HITS);
+    AnnBatch batch =
+        ann_sample_batch(&inner, sample, truth->queries, truth->n_queries, k + k / 8 + SPARE_HITS);
 
     truth->n_neighbours = k + SPARE_NEIGHBOURS;
     truth->neighbours =
         ann_scope_host(scope, sizeof(AnnNeighbour) * truth->n_queries * truth->n_neighbours);
+    truth->twins = ann_scope_host(scope, sizeof(AnnTwins) * truth->n_queries);
     if (ann_sample_search(sample, search_flat, flat, &batch))
         return queue->error.status;
     /* Where blur remains, farther rows stand in for the nearest, which only adds effort. */
-    if (batch.score == ANN_SCORE_L2 && is_blurred(&batch)) {
-        batch = ann_sample_batch(&inner, sample, truth, ANN_MIN(BLURRED_HITS, sample->n_rows));
-        if (!ann_sample_search(sample, search_flat, flat, &batch))
-            rescore(sample, &batch);
+    if (has_products(batch.score) && is_blurred(&batch)) {
+        batch = ann_sample_batch(&inner, sample, truth->queries, truth->n_queries,
+                                 ANN_MIN(BLURRED_HITS, sample->n_rows));
+        ann_sample_search(sample, search_flat, flat, &batch);
     }
-    if (queue->error.status)
+    if (queue->error.status || settle_hits(sample, &batch))
         return queue->error.status;
 
-#pragma omp parallel for schedule(dynamic, 8)
-    for (size_t q = 0; q < truth->n_queries; q++)
-        keep_nearest(ann_truth_neighbours(truth, q), truth->n_neighbours, batch.hits + q * batch.k,
-                     batch.k, sample->held_out[q]);
-    return ANN_OK;
-}
+    AnnBatch close = order_by_distance(&inner, sample, batch);
 
-double ann_safe_recall(double sum, double squares, size_t n_queries, uint32_t k)
-{
-    double n = (double)n_queries;
-    double mean = sum / n;
-    double variance = fmax(squares / n - mean * mean, 0);
-    double misses = k - mean + MARGIN * sqrt(variance / n) + UNSEEN_MISSES / n;
-
-    return 1 - misses / k / MISS_BUDGET;
-}
-
-void ann_fill_ladder(uint32_t *ladder, size_t n_rungs, uint32_t first, uint32_t last)
-{
-    ladder[0] = first;
-    for (size_t i = 1; i < n_rungs; i++) {
-        double step = pow((double)last / ladder[i - 1], 1.0 / (double)(n_rungs - i));
-
-        ladder[i] =
-            ANN_MIN(ANN_MAX((uint32_t)lround(ladder[i - 1] * step), ladder[i - 1] + 1), last);
+    for (size_t q = 0; q < truth->n_queries && !queue->error.status; q++) {
+        find_twins(&truth->twins[q], close.hits + q * batch.k, sample->held_out[q]);
+        keep_nearest(truth, q, batch.hits + q * batch.k);
     }
+    return queue->error.status;
 }

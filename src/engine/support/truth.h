@@ -1,18 +1,8 @@
-/* What every calibration needs: rows to use as queries, their true neighbours, and safe margins. */
+/* The true neighbours of a sample's queries, by which calibration judges searches. */
 #ifndef ANN_TRUTH_H
 #define ANN_TRUTH_H
 
-#include "engine/frame.h"
-#include "engine/support/scope.h"
-
-typedef struct AnnSample {
-    AnnQueue *queue;
-    const atomic_bool *cancelled;
-    const AnnFrame *frame;
-    const float *rows; /* device, framed */
-    uint32_t n_rows;
-    const uint32_t *held_out; /* host: the rows that serve as queries */
-} AnnSample;
+#include "engine/support/sample.h"
 
 typedef struct AnnNeighbour {
     float score; /* the same for rows that tie */
@@ -22,12 +12,24 @@ typedef struct AnnNeighbour {
     uint32_t estimate_rank; /* from 0; max_window if it was not found */
 } AnnNeighbour;
 
+#define ANN_MAX_TWINS 64
+
+/*
+ * A query's own row, and then rows that are far nearer to it than any other, as when a document is
+ * stored twice. A real query has no such help, so calibration treats them all as absent.
+ */
+typedef struct AnnTwins {
+    bool is_unfit; /* they cannot be told or hidden, so the query does not count */
+    uint32_t count;
+    uint32_t rows[ANN_MAX_TWINS];
+} AnnTwins;
+
 typedef struct AnnTruth {
     const float *queries; /* host: the first held-out rows, framed as queries */
     uint32_t n_queries;
     uint32_t n_neighbours;
-    AnnNeighbour
-        *neighbours; /* [n_queries][n_neighbours], nearest first, without the query's row */
+    AnnNeighbour *neighbours; /* [n_queries][n_neighbours], nearest first, without the twins */
+    AnnTwins *twins;          /* [n_queries] */
 } AnnTruth;
 
 static inline AnnNeighbour *ann_truth_neighbours(const AnnTruth *truth, size_t query)
@@ -35,30 +37,8 @@ static inline AnnNeighbour *ann_truth_neighbours(const AnnTruth *truth, size_t q
     return truth->neighbours + query * truth->n_neighbours;
 }
 
-/* Host copies of the rows with these numbers, bit for bit. */
-float *ann_sample_rows(AnnScope *scope, const AnnSample *sample, const uint32_t *numbers,
-                       size_t count);
-/* The first held-out rows, framed as a search would frame them. */
-const float *ann_sample_queries(AnnScope *scope, const AnnSample *sample, size_t count);
-/* All the rows, packed as precisely as their metric allows. */
-AnnFlat ann_sample_pack(AnnScope *scope, const AnnSample *sample);
-
-AnnBatch ann_sample_batch(AnnScope *scope, const AnnSample *sample, const AnnTruth *truth,
-                          uint32_t k);
-/* Runs a batch in pieces, to notice cancellation. `first` is the number of a piece's first query.
- */
-typedef void AnnPieceSearch(AnnQueue *queue, const void *context, const AnnBatch *piece,
-                            size_t first);
-AnnStatus ann_sample_search(const AnnSample *sample, AnnPieceSearch *search, const void *context,
-                            const AnnBatch *batch);
-
 /* Finds enough neighbours to judge searches for up to k, by exact search of the packed rows. */
 AnnStatus ann_truth_find(AnnScope *scope, const AnnSample *sample, const AnnFlat *flat, uint32_t k,
                          AnnTruth *truth);
-
-/* A recall that real queries can count on, given sums over n queries of how many each found. */
-double ann_safe_recall(double sum, double squares, size_t n_queries, uint32_t k);
-/* Whole numbers from first to last, as evenly spaced in ratio as they can be. */
-void ann_fill_ladder(uint32_t *ladder, size_t n_rungs, uint32_t first, uint32_t last);
 
 #endif
