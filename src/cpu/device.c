@@ -196,7 +196,7 @@ AnnSimd ann_cpu_best_simd(void)
 {
 #ifdef __x86_64__
     /* Every processor with AVX2 and FMA has F16C, which not every compiler can ask about. */
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw"))
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni"))
         return ANN_SIMD_AVX512;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return ANN_SIMD_AVX2;

@@ -17,6 +17,28 @@ typedef struct AnnCodeGroups {
     uint32_t pq_bits;
 } AnnCodeGroups;
 
+#define ANN_PANEL_POINTS 32
+#define ANN_STRIP_TARGETS 12
+#define ANN_LIST_STEP 8
+
+/* The two sides of a pairing, as integers from round_halves. A row is about scale * codes. */
+typedef struct AnnPanel {
+    int16_t *codes; /* [width / 2][ANN_PANEL_POINTS][2] */
+    float scales[ANN_PANEL_POINTS];
+    float limits[ANN_PANEL_POINTS];
+} AnnPanel;
+
+typedef struct AnnStrip {
+    int16_t *codes; /* [ANN_STRIP_TARGETS][width] */
+    float scales[ANN_STRIP_TARGETS];
+    float norms2[ANN_STRIP_TARGETS];
+} AnnStrip;
+
+typedef struct AnnStripScores {
+    float scores[ANN_STRIP_TARGETS][ANN_PANEL_POINTS]; /* by ann_pair_score() under L2 */
+    uint32_t close[ANN_STRIP_TARGETS]; /* a bit for each point whose limit is not exceeded */
+} AnnStripScores;
+
 typedef struct AnnKernels {
     const char *name;
 
@@ -42,6 +64,13 @@ typedef struct AnnKernels {
     void (*row_sums)(float *to, const float *query, const AnnFlat *flat, bool is_l1,
                      const uint32_t *rows, size_t n_rows);
 
+    /* Rounds to multiples of ann_rounding_unit(), and returns it. count is a multiple of 16. */
+    float (*round_halves)(int16_t *to, const uint16_t *from, size_t count);
+    void (*score_strip)(AnnStripScores *to, const AnnPanel *panel, const AnnStrip *strip,
+                        size_t width);
+    /* Into a sorted list, which loses its last. A zero precedes it, and it has whole steps. */
+    void (*insert)(uint64_t *list, size_t length, uint64_t value);
+
     /* labels[i] = the first of the centroids that are nearest to points + i * stride. */
     void (*nearest)(uint32_t *labels, const float *points, size_t stride, size_t n_points,
                     const float *centroids, uint32_t n_centroids, size_t width);
@@ -53,6 +82,22 @@ typedef struct AnnKernels {
     /* Makes its tables, scaled to fit. Returns what a half of 1 stands for. */
     float (*narrow_scaled)(uint16_t *to, const float *from, size_t count);
 } AnnKernels;
+
+/* The finest power of two that keeps halves in 16 bits, and the product of any two rows in 32. */
+static inline float ann_rounding_unit(float norm2)
+{
+    float unit = 0x1p-14F;
+
+    while (norm2 > 46000.0F * 46000.0F * unit * unit && unit < 1)
+        unit *= 2;
+    return unit;
+}
+
+static inline void ann_prefetch_bytes(const void *data, size_t bytes)
+{
+    for (size_t offset = 0; offset < bytes; offset += 64)
+        __builtin_prefetch((const char *)data + offset);
+}
 
 /* Inline, so that each level counts with the instructions that it has. */
 static inline __attribute__((always_inline)) float ann_common_bits(const void *a, const void *b,

@@ -8,6 +8,7 @@
 #define INLINE TARGET __attribute__((always_inline)) static inline
 #define LANES 8
 #define QUERY_TILE 2
+#define STRIP_TILE 4
 
 typedef __m256 Floats;
 typedef uint32_t Words __attribute__((vector_size(32)));
@@ -53,6 +54,25 @@ INLINE Floats vec_fma(Floats a, Floats b, Floats addend)
     return _mm256_fmadd_ps(a, b, addend);
 }
 
+INLINE void vec_store_rounded(int16_t *to, Floats value)
+{
+    __m256i words = _mm256_cvtps_epi32(value);
+
+    _mm_storeu_si128((void *)to, _mm_packs_epi32(_mm256_castsi256_si128(words),
+                                                 _mm256_extracti128_si256(words, 1)));
+}
+
+/* Each word of a and b is two 16-bit integers. */
+INLINE Words vec_add_products(Words sums, Words a, Words b)
+{
+    return sums + (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+INLINE uint32_t vec_at_most(Floats a, Floats b)
+{
+    return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ));
+}
+
 INLINE float vec_sum(Floats value)
 {
     __m128 four = _mm256_castps256_ps128(value) + _mm256_extractf128_ps(value, 1);
@@ -88,6 +108,8 @@ INLINE Floats vec_look_up(const float *entries, Words codes, uint32_t bits)
 
 #include "cpu/kernels_simd.h"
 
+#include "cpu/kernels_pair.h"
+
 const AnnKernels ann_kernels_avx2 = {
     .name = "AVX2",
     .narrow = narrow,
@@ -97,6 +119,9 @@ const AnnKernels ann_kernels_avx2 = {
     .table = table,
     .half_dots = half_dots,
     .row_sums = row_sums,
+    .round_halves = round_halves,
+    .score_strip = score_strip,
+    .insert = insert,
     .nearest = nearest,
     .scan = scan,
 };

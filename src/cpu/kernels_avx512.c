@@ -4,10 +4,11 @@
 
 #include <immintrin.h>
 
-#define TARGET __attribute__((target("avx512f,avx512bw")))
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512vnni")))
 #define INLINE TARGET __attribute__((always_inline)) static inline
 #define LANES 16
 #define QUERY_TILE 4
+#define STRIP_TILE 12
 
 typedef __m512 Floats;
 typedef uint32_t Words __attribute__((vector_size(64)));
@@ -50,6 +51,22 @@ INLINE Floats vec_fma(Floats a, Floats b, Floats addend)
     return _mm512_fmadd_ps(a, b, addend);
 }
 
+INLINE void vec_store_rounded(int16_t *to, Floats value)
+{
+    _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(value)));
+}
+
+/* Each word of a and b is two 16-bit integers. */
+INLINE Words vec_add_products(Words sums, Words a, Words b)
+{
+    return (Words)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+}
+
+INLINE uint32_t vec_at_most(Floats a, Floats b)
+{
+    return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ);
+}
+
 INLINE float vec_sum(Floats value)
 {
     return _mm512_reduce_add_ps(value);
@@ -81,6 +98,8 @@ INLINE Floats vec_look_up(const float *entries, Words codes, uint32_t bits)
 }
 
 #include "cpu/kernels_simd.h"
+
+#include "cpu/kernels_pair.h"
 
 /*
  * A table of 256 halves fits eight registers, where four permutes look up a whole group several
@@ -169,6 +188,9 @@ const AnnKernels ann_kernels_avx512 = {
     .table = table,
     .half_dots = half_dots,
     .row_sums = row_sums,
+    .round_halves = round_halves,
+    .score_strip = score_strip,
+    .insert = insert,
     .nearest = nearest,
     .scan = scan,
     .scan_halves = scan_halves,

@@ -114,6 +114,53 @@ static void row_sums(float *to, const float *query, const AnnFlat *flat, bool is
         to[i] = row_sum(query, flat, is_l1, rows[i]);
 }
 
+static float round_halves(int16_t *to, const uint16_t *from, size_t count)
+{
+    float norm2 = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        float element = read_element(ANN_ENCODING_HALVES, from, i);
+
+        norm2 += element * element;
+    }
+
+    float unit = ann_rounding_unit(norm2);
+
+    for (size_t i = 0; i < count; i++)
+        to[i] = (int16_t)rintf(read_element(ANN_ENCODING_HALVES, from, i) / unit);
+    return unit;
+}
+
+static void score_strip(AnnStripScores *to, const AnnPanel *panel, const AnnStrip *strip,
+                        size_t width)
+{
+    for (size_t t = 0; t < ANN_STRIP_TARGETS; t++) {
+        AnnFlatTerms target = {strip->norms2[t], strip->scales[t], 0};
+        int32_t products[ANN_PANEL_POINTS] = {0};
+
+        for (size_t i = 0; i < width; i++)
+            for (size_t p = 0; p < ANN_PANEL_POINTS; p++)
+                products[p] += panel->codes[(i / 2 * ANN_PANEL_POINTS + p) * 2 + i % 2] *
+                               strip->codes[t * width + i];
+        to->close[t] = 0;
+        for (size_t p = 0; p < ANN_PANEL_POINTS; p++) {
+            AnnFlatTerms point = {.scale = panel->scales[p]};
+
+            to->scores[t][p] = ann_pair_score(ANN_SCORE_L2, point, target, (float)products[p]);
+            to->close[t] |= (uint32_t)(to->scores[t][p] <= panel->limits[p]) << p;
+        }
+    }
+}
+
+static void insert(uint64_t *list, size_t length, uint64_t value)
+{
+    uint64_t *hole = list + length - 1;
+
+    for (; hole[-1] > value; hole--)
+        *hole = hole[-1];
+    *hole = value;
+}
+
 static void nearest(uint32_t *labels, const float *points, size_t stride, size_t n_points,
                     const float *centroids, uint32_t n_centroids, size_t width)
 {
@@ -167,6 +214,9 @@ const AnnKernels ann_kernels_plain = {
     .table = dots,
     .half_dots = half_dots,
     .row_sums = row_sums,
+    .round_halves = round_halves,
+    .score_strip = score_strip,
+    .insert = insert,
     .nearest = nearest,
     .scan = scan,
 };

@@ -1,5 +1,5 @@
 /*
- * The kernels for any vector width. A level's file defines TARGET, LANES, QUERY_TILE, the types
+ * The kernels for any vector width. A level's file defines TARGET, LANES, its tiles, the types
  * Floats and Words and the vec_ functions, and then includes this one.
  *
  * INLINE functions take their shape as constant arguments, so that their loops unroll and their

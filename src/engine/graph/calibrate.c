@@ -19,6 +19,8 @@
 /* A large segment is worth more measurements. The sum of a batch's beams grows with its rows. */
 #define LARGE_ROWS 200000
 #define BEAMS_PER_ROW 2
+/* Beams grow finely until this recall is safe, since most users ask for less. */
+#define USUAL_RECALL 0.98F
 #define FINE_STEP 1.2
 #define COARSE_STEP 1.5
 
@@ -193,6 +195,17 @@ static bool try_beam(Trial *trial, uint32_t beam)
     return can_improve;
 }
 
+static bool has_usual_settings(const Trial *trial)
+{
+    const AnnCalibration *calibration = &trial->build->segment->info.calibration;
+
+    for (size_t i = trial->first_k; i < trial->end_k; i++)
+        for (size_t r = 0; ann_calibrated_recalls[r] <= USUAL_RECALL; r++)
+            if (calibration->settings[i][r].breadth == 0)
+                return false;
+    return true;
+}
+
 static void run_trial(const AnnGraphBuild *build, AnnTruth truth, size_t first_k, size_t end_k,
                       double step, float *best_recalls)
 {
@@ -207,7 +220,8 @@ static void run_trial(const AnnGraphBuild *build, AnnTruth truth, size_t first_k
         return;
     trial.graph = ann_graph_gate_twins(&scope, build, &trial.truth);
     while (try_beam(&trial, beam) && beam < max_beam)
-        beam = (uint32_t)fmin(ceil(beam * step), max_beam);
+        beam = (uint32_t)fmin(ceil(beam * (has_usual_settings(&trial) ? COARSE_STEP : step)),
+                              max_beam);
 }
 
 AnnStatus ann_graph_calibrate(const AnnGraphBuild *build)
