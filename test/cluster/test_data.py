@@ -162,6 +162,13 @@ def test_nearest_rows_that_fp16_cannot_tell_apart(db, method, metric):
     assert items.recall_among(rows, queries, 1) >= NORMAL_RECALL
 
 
+def test_a_fifth_of_all_places_crowd_into_one_town(db, method):
+    places = np.random.default_rng(0).uniform(-50, 50, (2 * ROWS, 2)).astype(np.float32)
+    places[::5] = 30 + places[::5] / 1000
+    items = Items(db, method).create(places[100:]).index()
+    assert items.recall(places[:100]) >= NORMAL_RECALL
+
+
 def test_all_rows_equal(db, method):
     rows, queries = sample(query_count=5)
     rows[:] = rows[0]

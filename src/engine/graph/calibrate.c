@@ -154,7 +154,8 @@ static bool choose_settings(Trial *trial, const AnnBatch *batch, size_t k_number
         /* Where ties go on beyond the neighbours known, right answers cannot be told from wrong. */
         if (!truth->twins[q].is_unfit &&
             neighbours[k - 1].score != neighbours[truth->n_neighbours - 1].score)
-            add_query(&tally, batch->hits + q * batch->k, neighbours[k - 1].score, k);
+            add_query(&tally, batch->hits + q * batch->k,
+                      fminf(neighbours[k - 1].score, truth->horizons[q]), k);
     }
     for (size_t w = 0; w < WINDOWS && tally.n_queries > 0; w++) {
         AnnSetting setting = {trial->walk.beam, tally.windows[w]};

@@ -192,14 +192,16 @@ AnnStatus ann_truth_find(AnnScope *scope, const AnnSample *sample, const AnnFlat
     truth->neighbours =
         ann_scope_host(scope, sizeof(AnnNeighbour) * truth->n_queries * truth->n_neighbours);
     truth->twins = ann_scope_host(scope, sizeof(AnnTwins) * truth->n_queries);
+    truth->horizons = ann_scope_host(scope, sizeof(float) * truth->n_queries);
     if (ann_sample_search(sample, search_flat, flat, &batch))
         return queue->error.status;
-    /* Where blur remains, farther rows stand in for the nearest, which only adds effort. */
     if (has_products(batch.score) && is_blurred(&batch)) {
         batch = ann_sample_batch(&inner, sample, truth->queries, truth->n_queries,
                                  ANN_MIN(BLURRED_HITS, sample->n_rows));
         ann_sample_search(sample, search_flat, flat, &batch);
     }
+    for (size_t q = 0; q < truth->n_queries && !queue->error.status; q++)
+        truth->horizons[q] = batch.hits[(q + 1) * batch.k - 1].key;
     if (queue->error.status || settle_hits(sample, &batch))
         return queue->error.status;
 

@@ -30,6 +30,8 @@ typedef struct AnnTruth {
     uint32_t n_neighbours;
     AnnNeighbour *neighbours; /* [n_queries][n_neighbours], nearest first, without the twins */
     AnnTwins *twins;          /* [n_queries] */
+    /* [n_queries]; past these scores, halves may have hidden nearer rows than the neighbours. */
+    float *horizons;
 } AnnTruth;
 
 static inline AnnNeighbour *ann_truth_neighbours(const AnnTruth *truth, size_t query)
