@@ -29,6 +29,10 @@
 #define RADIUS_SHARE 0.001
 /* Enough to displace the plain scan, which does the same work knowing less. */
 #define PREFERENCE 0.999
+/* A scan reads vectors about this much faster than a search's scattered reads do. */
+#define SCAN_SPEEDUP 2
+/* More than the planner charges for scanning and sorting a row of a small table, in tuple costs. */
+#define SORTED_ROW_TUPLES 10
 #define UNORDERED_COST 1e9
 
 static Cost cost_of(double ns)
@@ -79,6 +83,9 @@ void ann_cost_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Co
     *startup_cost = path->indexorderbys
                         ? net_startup_cost(root, rel, &prices, cost_of(prices.search_ns))
                         : UNORDERED_COST;
+    /* The planner overrates sorts, and a small one ends before the engine would have answered. */
+    if (!root->parent_root && rel->tuples * prices.vector_ns < SCAN_SPEEDUP * prices.search_ns)
+        *startup_cost += rel->tuples * SORTED_ROW_TUPLES * cpu_tuple_cost;
     /* A sort would not read the vectors of the rows that a join drops. */
     if (bms_membership(root->all_baserels) == BMS_MULTIPLE)
         row_ns += prices.vector_ns;
