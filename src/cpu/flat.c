@@ -25,6 +25,9 @@ typedef struct Share {
     float *widened; /* [ROW_TILE][stride], for BLAS */
     AnnScoring scorings[QUERY_TILE];
     AnnBest best[QUERY_TILE];
+    /* To be scored one by one. Those of sparse tiles wait for more, so that their reads overlap. */
+    size_t n_listed;
+    uint32_t listed[2 * ROW_TILE];
 } Share;
 
 static size_t scratch_bytes(const SearchJob *job)
@@ -39,6 +42,7 @@ static void start_share(Share *share, const SearchJob *job, size_t first, char *
     const AnnBatch *batch = job->batch;
 
     share->n_queries = ANN_MIN(job->share, batch->n_queries - first);
+    share->n_listed = 0;
     share->queries = ann_cpu_take(&scratch, job->share * job->stride * sizeof(float));
     share->dots = ann_cpu_take(&scratch, job->share * ROW_TILE * sizeof(float));
     share->widened = ann_cpu_take(&scratch, 0);
@@ -49,28 +53,41 @@ static void start_share(Share *share, const SearchJob *job, size_t first, char *
     }
 }
 
+/* The first row of a word is written even if it has none, since that could not be predicted. */
 static size_t list_live_rows(uint32_t *rows, const uint32_t *dead, size_t first, size_t end)
 {
     size_t count = 0;
 
-    for (size_t word = first; word < end; word += 32)
-        for (uint32_t live = dead ? ~dead[word / 32] : UINT32_MAX;
-             live != 0 && word + __builtin_ctz(live) < end; live &= live - 1)
-            rows[count++] = (uint32_t)(word + __builtin_ctz(live));
+    for (size_t word = first; word < end; word += 32) {
+        uint64_t live =
+            (dead ? ~dead[word / 32] : UINT32_MAX) & UINT32_MAX >> (32 - ANN_MIN(end - word, 32));
+
+        do {
+            rows[count] = (uint32_t)(word + __builtin_ctzll(live | UINT64_C(1) << 32));
+            count += live != 0;
+            live &= live - 1;
+        } while (live != 0);
+    }
     return count;
 }
 
-static void search_rows(Share *share, const SearchJob *job, const uint32_t *rows, size_t n_rows)
+static void search_listed(Share *share, const SearchJob *job)
 {
+    const uint32_t *rows = share->listed;
+    float sums[2 * ROW_TILE];
+
+    for (size_t i = 0; i < share->n_listed; i++)
+        __builtin_prefetch(&job->flat->terms[rows[i]]);
     for (size_t q = 0; q < share->n_queries; q++) {
-        job->kernels->row_sums(share->dots, share->queries + q * job->stride, job->flat,
-                               job->batch->score == ANN_SCORE_L1, rows, n_rows);
-        for (size_t i = 0; i < n_rows; i++)
-            ann_best_offer(&share->best[q],
-                           ann_flat_hit(share->scorings[q], share->dots[i],
-                                        job->flat->terms[rows[i]], rows[i]),
-                           NULL);
+        job->kernels->row_sums(sums, share->queries + q * job->stride, job->flat,
+                               job->batch->score == ANN_SCORE_L1, rows, share->n_listed);
+        for (size_t i = 0; i < share->n_listed; i++)
+            ann_best_offer(
+                &share->best[q],
+                ann_flat_hit(share->scorings[q], sums[i], job->flat->terms[rows[i]], rows[i]),
+                NULL);
     }
+    share->n_listed = 0;
 }
 
 static void multiply_tile(Share *share, const SearchJob *job, size_t first, size_t n_rows)
@@ -114,13 +131,15 @@ static void search_tile(Share *share, const SearchJob *job, size_t first, size_t
 {
     bool can_multiply =
         job->flat->encoding == ANN_ENCODING_HALVES && job->batch->score != ANN_SCORE_L1;
-    uint32_t rows[ROW_TILE];
+    uint32_t *rows = share->listed + share->n_listed;
     size_t n_live = can_multiply && !job->batch->dead
                         ? n_rows
                         : list_live_rows(rows, job->batch->dead, first, first + n_rows);
 
     if (!can_multiply || n_live <= n_rows / SPARSE_SHARE) {
-        search_rows(share, job, rows, n_live);
+        share->n_listed += n_live;
+        if (share->n_listed >= ROW_TILE)
+            search_listed(share, job);
         return;
     }
     multiply_tile(share, job, first, n_rows);
@@ -137,6 +156,7 @@ static void search_share(const void *context, size_t task, void *scratch)
     start_share(&share, job, task * job->share, scratch);
     for (size_t first = 0; first < job->flat->n_rows; first += ROW_TILE)
         search_tile(&share, job, first, ANN_MIN(ROW_TILE, job->flat->n_rows - first));
+    search_listed(&share, job);
     for (size_t q = 0; q < share.n_queries; q++)
         ann_best_finish(&share.best[q]);
 }

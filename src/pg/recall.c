@@ -1,5 +1,4 @@
-/* ann_recall() and ann_tune(): search for a sample of an index's own rows, and judge the answers.
- */
+/* ann_recall() and ann_tune(): search for some of an index's own rows, and judge the answers. */
 #include "postgres.h"
 
 #include "access/genam.h"
@@ -13,6 +12,7 @@
 #include "utils/snapmgr.h"
 
 #include "pg/build/maintain.h"
+#include "pg/compat.h"
 #include "pg/fetch.h"
 #include "pg/link/calls.h"
 #include "pg/owner.h"
@@ -150,11 +150,7 @@ static void start_scan(Survey *survey)
     survey->limit.count = survey->k;
     survey->guide.limit = &survey->limit;
     ann_guide_attach(&survey->guide, &survey->key);
-#if PG_VERSION_NUM >= 180000
-    survey->scan = index_beginscan(survey->target.table, index, GetActiveSnapshot(), NULL, 0, 1);
-#else
-    survey->scan = index_beginscan(survey->target.table, index, GetActiveSnapshot(), 0, 1);
-#endif
+    survey->scan = ann_index_scan_begin(survey->target.table, index, GetActiveSnapshot(), 0, 1);
 }
 
 static int get_count(FunctionCallInfo fcinfo, int argument, const char *name, int most)

@@ -84,6 +84,28 @@ def test_filter_with_far_fewer_rows_than_estimated_is_sorted(items):
     assert (search["Mask Rows"], search["Masked Rounds"], search["Heap Refinements"]) == (20, 0, 20)
 
 
+@pytest.mark.parametrize(
+    "where",
+    [
+        "id = ANY (array(SELECT generate_series(0, 3000, 2) / 4 * 4))",
+        "(id, 0) < (600, 1)",
+        "id < 300 OR id BETWEEN 200 AND 700",
+    ],
+)
+def test_masks_from_any_btree_condition(items, where):
+    query = f"SELECT id FROM items WHERE {where} ORDER BY v <-> {FAR} LIMIT 10"
+    with items.through_index(query):
+        mask_rows = search_of(items.db, query)["Mask Rows"]
+    assert mask_rows == scalar(items.db, f"SELECT count(*) FROM items WHERE {where}")
+    assert items.recall(QUERIES[:20], where=where) >= NORMAL_RECALL
+
+
+@pytest.mark.parametrize(("row_count", "uses_index"), [(300, False), (3000, True)])
+def test_small_table_is_sorted(db, method, row_count, uses_index):
+    items = Items(db, method).create(ROWS[:row_count]).index()
+    assert (INDEX in explain(db, items.query(), literal(QUERIES[0]))) == uses_index
+
+
 def test_lossy_bitmap(items):
     with items.db.transaction(force_rollback=True):
         items.db.execute("DROP INDEX spread; ALTER TABLE items DROP CONSTRAINT items_pkey")

@@ -10,11 +10,13 @@
 #include <math.h>
 
 #include "access/heapam.h"
+#include "catalog/pg_am.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/tidbitmap.h"
 #include "storage/bufmgr.h"
 
+#include "pg/compat.h"
 #include "pg/scan/ahead.h"
 #include "pg/scan/prices.h"
 #include "pg/scan/scan.h"
@@ -69,11 +71,39 @@ static void add_pages(AnnScanMask *mask, TIDBitmap *bitmap)
 #endif
 }
 
+/* Making and ordering a bitmap takes several times longer than finding its rows in a b-tree. */
+static void read_btree(AnnScan *scan, BitmapIndexScanState *node)
+{
+    Instrumentation *instrument = node->ss.ps.instrument;
+    IndexScanDesc entries =
+        ann_index_scan_begin(scan->descriptor->heapRelation, node->biss_RelationDesc,
+                             scan->descriptor->xs_snapshot, node->biss_NumScanKeys, 0);
+    const ItemPointerData *tid;
+
+#if PG_VERSION_NUM >= 180000
+    entries->instrument = &node->biss_Instrument;
+#endif
+    if (instrument)
+        InstrStartNode(instrument);
+    index_rescan(entries, node->biss_ScanKeys, node->biss_NumScanKeys, NULL, 0);
+    while (!scan->mask.is_too_long && (tid = index_getnext_tid(entries, ForwardScanDirection)))
+        add(&scan->mask, ItemPointerGetBlockNumber(tid), ItemPointerGetOffsetNumber(tid));
+    index_endscan(entries);
+    if (instrument)
+        InstrStopNode(instrument, scan->mask.n_tids);
+}
+
 static void read_bitmap(AnnScan *scan)
 {
     PlanState *node = scan->guide->bitmap.node;
 
+    /* This computes its keys. */
     ExecReScan(node);
+    if (IsA(node, BitmapIndexScanState) &&
+        ((BitmapIndexScanState *)node)->biss_RelationDesc->rd_rel->relam == BTREE_AM_OID) {
+        read_btree(scan, (BitmapIndexScanState *)node);
+        return;
+    }
 
     TIDBitmap *bitmap = (TIDBitmap *)MultiExecProcNode(node);
 
