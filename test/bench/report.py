@@ -1,12 +1,13 @@
 """The tables, in Markdown, and the raw figures, in JSON."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 
 from bench.options import PEER
 from bench.results import (
     COMPARED_RECALL,
+    BatchResult,
     FilterPoint,
     MethodResult,
     Point,
@@ -91,15 +92,12 @@ def ratios_table(run: Run) -> str:
 
 
 def batches_table(run: Run) -> str:
-    rows = [
-        [
-            method,
-            f"{b.recall:.4f}",
-            *map(number, (b.queries_per_second, b.parallel_queries_per_second)),
-        ]
-        for method, b in run.batches.items()
-    ]
-    return table(["one statement", "recall", "queries/s", "with parallel workers"], rows)
+    def row(method: str, result: BatchResult) -> list[str]:
+        recall, *speeds = astuple(result)
+        return [method, f"{recall:.4f}", *map(number, speeds)]
+
+    headings = ["one statement", "recall", "queries/s", "repeated", "with parallel workers"]
+    return table(headings, [row(*item) for item in run.batches.items()])
 
 
 def filters_table(run: Run) -> str:

@@ -44,6 +44,7 @@ class FilterPoint:
 class BatchResult:
     recall: float
     queries_per_second: float
+    repeated_queries_per_second: float  # the backend has by then mapped the buffers that it reads
     parallel_queries_per_second: float
 
 
