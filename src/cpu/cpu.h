@@ -31,6 +31,12 @@ static inline void *ann_cpu_take(char **scratch, size_t bytes)
     return piece;
 }
 
+/* A word with so many ones, or with all of them. */
+static inline uint32_t ann_low_bits(size_t count)
+{
+    return count < 32 ? (1U << count) - 1 : UINT32_MAX;
+}
+
 /* |a - b|^2 and a . b in double, where no square of a float overflows or vanishes. */
 double ann_cpu_distance2(const float *a, const float *b, size_t width);
 double ann_cpu_dot(const float *a, const float *b, size_t width);

@@ -42,7 +42,6 @@ static void start_share(Share *share, const SearchJob *job, size_t first, char *
     const AnnBatch *batch = job->batch;
 
     share->n_queries = ANN_MIN(job->share, batch->n_queries - first);
-    share->n_listed = 0;
     share->queries = ann_cpu_take(&scratch, job->share * job->stride * sizeof(float));
     share->dots = ann_cpu_take(&scratch, job->share * ROW_TILE * sizeof(float));
     share->widened = ann_cpu_take(&scratch, 0);
@@ -59,8 +58,7 @@ static size_t list_live_rows(uint32_t *rows, const uint32_t *dead, size_t first,
     size_t count = 0;
 
     for (size_t word = first; word < end; word += 32) {
-        uint64_t live =
-            (dead ? ~dead[word / 32] : UINT32_MAX) & UINT32_MAX >> (32 - ANN_MIN(end - word, 32));
+        uint64_t live = (dead ? ~dead[word / 32] : UINT32_MAX) & ann_low_bits(end - word);
 
         do {
             rows[count] = (uint32_t)(word + __builtin_ctzll(live | UINT64_C(1) << 32));
@@ -151,7 +149,7 @@ static void search_tile(Share *share, const SearchJob *job, size_t first, size_t
 static void search_share(const void *context, size_t task, void *scratch)
 {
     const SearchJob *job = context;
-    Share share;
+    Share share = {0};
 
     start_share(&share, job, task * job->share, scratch);
     for (size_t first = 0; first < job->flat->n_rows; first += ROW_TILE)

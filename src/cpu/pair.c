@@ -142,8 +142,7 @@ static void pair_halves(Piece *piece, char *scratch)
 
         load_strip(piece, targets, first);
         for (size_t p = 0; p < piece->group.n_points; p += ANN_PANEL_POINTS) {
-            size_t n_lanes = ANN_MIN(piece->group.n_points - p, ANN_PANEL_POINTS);
-            uint32_t used = UINT32_MAX >> (ANN_PANEL_POINTS - n_lanes);
+            uint32_t used = ann_low_bits(piece->group.n_points - p);
 
             piece->job->kernels->score_strip(&found, &piece->panels[p / ANN_PANEL_POINTS],
                                              &piece->strip, width);
@@ -201,7 +200,7 @@ void ann_cpu_pair(AnnQueue *queue, uint32_t *nearest, const AnnPairing *pairing)
                    pieces,
                    nearest,
                    ann_flat_width(&pairing->points),
-                   ANN_ROUND_UP(pairing->k, ANN_LIST_STEP)};
+                   ANN_ROUND_UP((size_t)pairing->k, ANN_LIST_STEP)};
     size_t code_bytes = (PIECE_POINTS + ANN_STRIP_TARGETS) * job.width * sizeof(int16_t);
 
     if (!pieces)
