@@ -47,6 +47,17 @@ static void search_piece(AnnQueue *queue, const void *context, const AnnBatch *p
     queue->device->graph_search(queue, &trial->graph, &walk, piece);
 }
 
+static void remove_twins(AnnHit *hits, size_t n_hits, const AnnTwins *twins)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < n_hits; i++)
+        if (!ann_is_twin(twins, hits[i].row))
+            hits[count++] = hits[i];
+    while (count < n_hits)
+        hits[count++].row = ANN_NO_ROW;
+}
+
 /* Sets each hit's key to its row's true score, or to infinity if that is no known neighbour. */
 static void judge_hits(AnnHit *hits, size_t n_hits, const AnnNeighbour *neighbours, size_t count)
 {
@@ -99,6 +110,23 @@ static void add_query(Tally *tally, const AnnHit *hits, float kth_score, uint32_
     tally->n_queries++;
 }
 
+static void add_if_telling(Tally *tally, const AnnTruth *truth, size_t query, const AnnHit *hits,
+                           uint32_t k)
+{
+    const AnnNeighbour *neighbours = ann_truth_neighbours(truth, query);
+    float kth_score = fminf(neighbours[k - 1].score, truth->blurs[query].horizon);
+    bool misses = false;
+
+    /* Where ties go on beyond the neighbours known, right answers cannot be told from wrong. */
+    if (neighbours[k - 1].score == neighbours[truth->n_neighbours - 1].score)
+        return;
+    for (size_t i = 0; i < k; i++)
+        misses |= hits[i].key > kth_score;
+    /* A walk that had its twins' help proves nothing by succeeding. */
+    if (misses || !truth->twins[query].is_unfit)
+        add_query(tally, hits, kth_score, k);
+}
+
 /* Whether so many queries could show a recall that is still missing, with a few misses to spare. */
 static bool can_prove_more(const AnnSetting *settings, size_t n_queries, uint32_t k)
 {
@@ -141,22 +169,14 @@ static bool choose_settings(Trial *trial, const AnnBatch *batch, size_t k_number
 {
     uint32_t k = ann_calibrated_ks[k_number];
     const AnnSetting *settings = trial->build->segment->info.calibration.settings[k_number];
-    const AnnTruth *truth = &trial->truth;
     Tally tally = {0};
     double missed = 0;
 
     if (batch->k < k)
         return true;
     ann_fill_ladder(tally.windows, WINDOWS, k, batch->k);
-    for (size_t q = 0; q < batch->n_queries; q++) {
-        const AnnNeighbour *neighbours = ann_truth_neighbours(truth, q);
-
-        /* Where ties go on beyond the neighbours known, right answers cannot be told from wrong. */
-        if (!truth->twins[q].is_unfit &&
-            neighbours[k - 1].score != neighbours[truth->n_neighbours - 1].score)
-            add_query(&tally, batch->hits + q * batch->k,
-                      fminf(neighbours[k - 1].score, truth->horizons[q]), k);
-    }
+    for (size_t q = 0; q < batch->n_queries; q++)
+        add_if_telling(&tally, &trial->truth, q, batch->hits + q * batch->k, k);
     for (size_t w = 0; w < WINDOWS && tally.n_queries > 0; w++) {
         AnnSetting setting = {trial->walk.beam, tally.windows[w]};
         double recall = ann_safe_recall(tally.sums[w], tally.squares[w], tally.n_queries, k);
@@ -187,9 +207,12 @@ static bool try_beam(Trial *trial, uint32_t beam)
     batch.estimates = ann_encoding_is_coarse(trial->graph.flat.encoding);
     if (ann_sample_search(sample, search_piece, trial, &batch))
         return false;
-    for (size_t q = 0; q < batch.n_queries; q++)
+    for (size_t q = 0; q < batch.n_queries; q++) {
+        if (truth.twins[q].is_unfit)
+            remove_twins(batch.hits + q * beam, beam, &truth.twins[q]);
         judge_hits(batch.hits + q * beam, beam, ann_truth_neighbours(&truth, q),
                    truth.n_neighbours);
+    }
     for (size_t i = trial->first_k; i < trial->end_k; i++)
         can_improve |= choose_settings(trial, &batch, i);
     trial->last_beam = beam;

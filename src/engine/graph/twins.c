@@ -22,10 +22,13 @@ static bool choose_gates(const AnnGraphBuild *build, const AnnTruth *truth, uint
     memset(gates, 0xFF, sizeof(uint32_t) * build->space.n_rows);
     for (size_t i = 0; i < build->n_entries; i++)
         gates[build->entries[i]] = build->entries[i];
-    for (AnnTwins *twins = truth->twins; twins < truth->twins + truth->n_queries; twins++) {
+    for (size_t q = 0; q < truth->n_queries; q++) {
+        AnnTwins *twins = &truth->twins[q];
+
         if (twins->count == 1 || twins->is_unfit)
             continue;
-        twins->is_unfit = !are_free(gates, twins);
+        /* Within the blur, gates would spare other walks the rows that mislead them. */
+        twins->is_unfit = twins->gap < truth->blurs[q].width || !are_free(gates, twins);
         for (size_t i = 0; i < twins->count && !twins->is_unfit; i++)
             gates[twins->rows[i]] = twins->rows[0];
         has_any |= !twins->is_unfit;

@@ -154,15 +154,8 @@ static void find_twins(AnnTwins *twins, const AnnHit *hits, uint32_t own_row)
     for (size_t i = 0; i < n_close; i++)
         if (hits[i].row != own_row)
             twins->rows[twins->count++] = hits[i].row;
+    twins->gap = hits[n_close].key - hits[0].key;
     twins->is_unfit = hits[ANN_MAX_TWINS].key - hits[0].key <= hits[0].slack;
-}
-
-static bool is_twin(const AnnTwins *twins, uint32_t row)
-{
-    for (size_t i = 0; i < twins->count; i++)
-        if (twins->rows[i] == row)
-            return true;
-    return false;
 }
 
 static void keep_nearest(const AnnTruth *truth, size_t query, const AnnHit *hits)
@@ -172,7 +165,7 @@ static void keep_nearest(const AnnTruth *truth, size_t query, const AnnHit *hits
     for (size_t count = 0; count < truth->n_neighbours; hits++) {
         float score = hits->key;
 
-        if (is_twin(&truth->twins[query], hits->row))
+        if (ann_is_twin(&truth->twins[query], hits->row))
             continue;
         if (count > 0 && score - neighbours[count - 1].score <= hits->slack)
             score = neighbours[count - 1].score;
@@ -192,7 +185,7 @@ AnnStatus ann_truth_find(AnnScope *scope, const AnnSample *sample, const AnnFlat
     truth->neighbours =
         ann_scope_host(scope, sizeof(AnnNeighbour) * truth->n_queries * truth->n_neighbours);
     truth->twins = ann_scope_host(scope, sizeof(AnnTwins) * truth->n_queries);
-    truth->horizons = ann_scope_host(scope, sizeof(float) * truth->n_queries);
+    truth->blurs = ann_scope_host(scope, sizeof(AnnBlur) * truth->n_queries);
     if (ann_sample_search(sample, search_flat, flat, &batch))
         return queue->error.status;
     if (has_products(batch.score) && is_blurred(&batch)) {
@@ -200,8 +193,11 @@ AnnStatus ann_truth_find(AnnScope *scope, const AnnSample *sample, const AnnFlat
                                  ANN_MIN(BLURRED_HITS, sample->n_rows));
         ann_sample_search(sample, search_flat, flat, &batch);
     }
-    for (size_t q = 0; q < truth->n_queries && !queue->error.status; q++)
-        truth->horizons[q] = batch.hits[(q + 1) * batch.k - 1].key;
+    for (size_t q = 0; q < truth->n_queries && !queue->error.status; q++) {
+        const AnnHit *hits = batch.hits + q * batch.k;
+
+        truth->blurs[q] = (AnnBlur){hits[0].slack, hits[batch.k - 1].key};
+    }
     if (queue->error.status || settle_hits(sample, &batch))
         return queue->error.status;
 
