@@ -12,9 +12,15 @@ CHUNK = 8192
 
 
 def passages() -> list[str]:
-    """Shuffled, so that the last ones, which the benchmark holds out, are like the rest."""
-    entries = wordnet.entries()
-    texts = [text for entry in entries for text in (entry.definition, *entry.usages)]
+    return [text for entry in wordnet.entries() for text in (entry.definition, *entry.usages)]
+
+
+def questions() -> list[str]:
+    return [f"What does {entry.word} mean?" for entry in wordnet.entries()]
+
+
+def shuffle(texts: list[str]) -> list[str]:
+    """So that the last ones, which the benchmark holds out, are like the rest."""
     # The model ignores case.
     distinct = sorted({text.strip().lower() for text in texts} - {""})
     return [distinct[position] for position in np.random.default_rng(0).permutation(len(distinct))]
@@ -25,8 +31,10 @@ def main() -> None:
     parser.add_argument("target", type=Path, help="the .fbin file to write")
     parser.add_argument("--rows", type=int, help="embed only so many")
     parser.add_argument("--threads", type=int, default=0, help="(one a core)")
+    parser.add_argument("--questions", action="store_true", help="ask about words, as queries")
     options = parser.parse_args()
-    texts, model = passages()[: options.rows], MiniLM(options.threads)
+    texts = shuffle(questions() if options.questions else passages())[: options.rows]
+    model = MiniLM(options.threads)
 
     unfinished = options.target.with_suffix(".unfinished")
     with unfinished.open("wb") as file:
