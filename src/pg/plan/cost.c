@@ -29,8 +29,8 @@
 #define RADIUS_SHARE 0.001
 /* Enough to displace the plain scan, which does the same work knowing less. */
 #define PREFERENCE 0.999
-/* A scan reads vectors about this much faster than a search's scattered reads do. */
-#define SCAN_SPEEDUP 2
+/* A table whose vectors are priced below this is sorted faster than any device answers. */
+#define SMALL_TABLE_NS 100000.0
 /* More than the planner charges for scanning and sorting a row of a small table, in tuple costs. */
 #define SORTED_ROW_TUPLES 10
 #define UNORDERED_COST 1e9
@@ -84,7 +84,7 @@ void ann_cost_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Co
                         ? net_startup_cost(root, rel, &prices, cost_of(prices.search_ns))
                         : UNORDERED_COST;
     /* The planner overrates sorts, and a small one ends before the engine would have answered. */
-    if (!root->parent_root && rel->tuples * prices.vector_ns < SCAN_SPEEDUP * prices.search_ns)
+    if (!root->parent_root && rel->tuples * prices.vector_ns < SMALL_TABLE_NS)
         *startup_cost += rel->tuples * SORTED_ROW_TUPLES * cpu_tuple_cost;
     /* A sort would not read the vectors of the rows that a join drops. */
     if (bms_membership(root->all_baserels) == BMS_MULTIPLE)
