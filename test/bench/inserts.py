@@ -142,7 +142,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def settings(dataset: Dataset, options: argparse.Namespace) -> dict[str, object]:
-    megabytes = graph_megabytes(dataset)
+    megabytes = graph_megabytes(*dataset.rows.shape)
     return {
         "ann.device": options.device,
         "shared_buffers": f"{3 * megabytes}MB",
