@@ -97,8 +97,10 @@ stop:
 bench: extension $(BENCH_CLIENT)
 	@$(RUN) bench $(ARGS)
 
-bench-inserts bench-planning bench-survey: bench-%: extension $(BENCH_CLIENT)
+bench-inserts bench-planning bench-survey: bench-%: extension
 	@$(RUN) bench.$* $(ARGS)
+
+bench-survey: $(BENCH_CLIENT)
 
 bundle: unit-programs $(BENCH_CLIENT)
 	@$(RUN) bundle.pack build/ann-bundle.pyz

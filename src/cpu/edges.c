@@ -56,8 +56,7 @@ static void count_detours(const PruneJob *job, uint32_t *detours, const uint32_t
 {
     for (size_t j = 0; j < count; j++) {
         numbers[own[j]] = (uint8_t)j;
-        for (size_t r = 0; r < job->k; r += 16)
-            __builtin_prefetch(job->nearest + own[j] * job->k + r);
+        ann_prefetch_bytes(job->nearest + own[j] * job->k, job->k * sizeof(uint32_t));
     }
     for (size_t i = 0; i < count; i++) {
         const uint32_t *onward = job->nearest + own[i] * job->k;

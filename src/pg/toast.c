@@ -7,6 +7,7 @@
 #include "utils/fmgroids.h"
 #include "varatt.h"
 
+#include "pg/compat.h"
 #include "pg/toast.h"
 
 enum {
@@ -53,11 +54,13 @@ static void open_table(AnnToastReader *reader, Oid table)
     reader->slot = table_slot_create(reader->table, NULL);
     ScanKeyInit(&reader->key, CHUNK_ID, BTEqualStrategyNumber, F_OIDEQ, 0);
 #if PG_VERSION_NUM >= 180000
-    reader->scan = index_beginscan(reader->table, reader->index, get_toast_snapshot(), NULL, 1, 0);
+    Snapshot snapshot = get_toast_snapshot();
 #else
-    init_toast_snapshot(&reader->snapshot);
-    reader->scan = index_beginscan(reader->table, reader->index, &reader->snapshot, 1, 0);
+    Snapshot snapshot = &reader->snapshot;
+
+    init_toast_snapshot(snapshot);
 #endif
+    reader->scan = ann_index_scan_begin(reader->table, reader->index, snapshot, 1, 0);
 }
 
 static void make_room(AnnToastReader *reader, size_t bytes)
