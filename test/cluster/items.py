@@ -43,6 +43,12 @@ def as_parameter(vector):
     return None if vector is None else literal(vector)
 
 
+def number_repeats(ids):
+    """Makes each answer's ids distinct, by how often each has come before."""
+    earlier = np.tril(ids[:, :, None] == ids[:, None, :], -1).sum(axis=2)
+    return ids * ids.shape[1] + earlier
+
+
 class Items:
     """The table `items (id, v)`. A row's id is its position among the rows inserted."""
 
@@ -158,6 +164,6 @@ class Items:
         self.recall(vectors[:3], limit=f"LIMIT {k}")
         found = np.array(self.search(vectors, limit=f"LIMIT {k}"))
         nearest = truth.nearest(rows, vectors, self.metric, k)
-        # Each copy of a row stands for all of them.
+        # Any copy of a row will do for another, but for only one.
         _, originals = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)
-        return truth.recall(originals[found], originals[nearest])
+        return truth.recall(number_repeats(originals[found]), number_repeats(originals[nearest]))
