@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psycopg
@@ -62,6 +63,19 @@ def test_hung_engine_is_replaced_and_waits_can_be_cancelled(own_db):
     copy_rows(own_db, DATA.queries[100:], first_id=100_000)
     compare(own_db, DATA.queries[1], exact=True)
     assert scalar(own_db, "SELECT restarts FROM ann_devices") == 1
+
+
+def test_waiting_for_the_engine_is_a_named_wait_event(own_cluster, own_db):
+    name = "AnnEngine" if own_db.info.server_version >= 170000 else "Extension"
+    event = f"SELECT wait_event FROM pg_stat_activity WHERE pid = {own_db.info.backend_pid}"
+    own_db.execute(SEARCH)
+    engine = scalar(own_db, "SELECT engine_pid FROM ann_devices")
+    os.kill(engine, signal.SIGSTOP)
+    with own_cluster.connect() as observer, ThreadPoolExecutor(1) as pool:
+        search = pool.submit(own_db.execute, SEARCH)
+        wait_until(lambda: scalar(observer, event) == name, f"the search showed {name}")
+        os.kill(engine, signal.SIGCONT)
+        assert search.result().fetchall()
 
 
 def test_engine_that_keeps_crashing_moves_to_the_cpu(make_cluster):
