@@ -97,12 +97,13 @@ stop:
 bench: extension $(BENCH_CLIENT)
 	@$(RUN) bench $(ARGS)
 
-bench-inserts bench-planning bench-survey: bench-%: extension
+bench-engine bench-inserts bench-planning bench-survey: bench-%: extension
 	@$(RUN) bench.$* $(ARGS)
 
 bench-survey: $(BENCH_CLIENT)
+bench-engine: engine-program
 
-bundle: unit-programs $(BENCH_CLIENT)
+bundle: unit-programs engine-program $(BENCH_CLIENT)
 	@$(RUN) bundle.pack build/ann-bundle.pyz
 
 # ann goes into a staging folder, which the harness lays over a copy of the installation. That
@@ -114,6 +115,9 @@ extension: $(TOOLS)
 
 unit-programs: extension
 	@+$(BUILD) unit
+
+engine-program: extension
+	@+$(BUILD) $(OBJ_DIR)/bench-engine
 
 $(BENCH_CLIENT): $(wildcard test/bench/client/*.[ch]) $(TOOLS)
 	@mkdir -p $(@D)
@@ -196,4 +200,4 @@ comma = ,
 
 .PHONY: demo test test-clients test-package start psql stop bench bundle lint extension \
 	test-sanitized test-threads fuzz bench-inserts bench-planning bench-survey old-extension \
-	fixtures unit-programs $(LINTERS)
+	bench-engine engine-program fixtures unit-programs $(LINTERS)

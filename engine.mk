@@ -25,6 +25,9 @@ $(ENGINE_LIBRARY): $(call native_objects,$(ENGINE_SOURCES))
 $(ENGINE): $(call native_objects,$(wildcard src/engine/server/*.c)) $(ENGINE_LIBRARY)
 	$(CC) $(NATIVE_CFLAGS) $^ $(NATIVE_LIBS) -o $@
 
+$(OBJ_DIR)/bench-engine: $(call native_objects,test/bench/engine/main.c) $(ENGINE_LIBRARY)
+	$(CC) $(NATIVE_CFLAGS) $^ $(NATIVE_LIBS) -o $@
+
 # sudo changes PATH, and "sudo make install" must still find what "make" found.
 NVCC ?= $(or $(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc))
 CUDA_ARCHS ?= 80 86 90
@@ -52,7 +55,8 @@ $(CUDA_LIBRARY): $(patsubst cuda/%.cu,$(CUDA_DIR)/%.o,$(wildcard cuda/*.cu)) $(C
 	$(NVCC) $(CUDA_FLAGS) -shared $(filter %.o,$^) -Xlinker --version-script=cuda/exports.map -o $@
 
 # Two benchmarks: every device operation, and the methods of top-k selection.
-$(CUDA_DIR)/kernels: $(call native_objects,test/bench/kernels/main.c) | $(CUDA_LIBRARY)
+$(CUDA_DIR)/kernels: $(call native_objects,test/bench/kernels/main.c src/engine/gpu.c \
+		src/protocol/status.c) | $(CUDA_LIBRARY)
 	$(CC) $(NATIVE_CFLAGS) $^ -ldl -lm -o $@
 
 $(CUDA_DIR)/selection: test/bench/kernels/selection.cu $(wildcard cuda/*.cuh)

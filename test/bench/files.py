@@ -40,6 +40,12 @@ def read_fbin(path: Path) -> Vectors:
     return words[2:].reshape(count, width)
 
 
+def write_fbin(path: Path, vectors: Vectors) -> None:
+    with path.open("wb") as file:
+        np.array(vectors.shape, "<u4").tofile(file)
+        vectors.tofile(file)
+
+
 def read_matrix(path: Path) -> Vectors:
     readers = {".fvecs": read_fvecs, ".fbin": read_fbin}
     if path.suffix not in readers:

@@ -19,7 +19,7 @@ K = 10
 
 
 @dataclass
-class Options:
+class DataOptions:
     workload: str
     rows: int | None
     width: int | None
@@ -27,6 +27,10 @@ class Options:
     query_file: Path | None
     metric: str | None
     type: str
+
+
+@dataclass
+class Options(DataOptions):
     methods: list[str]
     device: str
     index_options: str

@@ -80,9 +80,9 @@ class Speed:
     p99_ms: float
 
 
-def measured_speed(points: list[Point]) -> Speed | None:
-    """The fastest point that reaches the compared recall."""
-    reaching = [p for p in points if p.recall >= COMPARED_RECALL and p.setting != NOT_PERSISTENT]
+def measured_speed(points: list[Point], recall: float = COMPARED_RECALL) -> Speed | None:
+    """The fastest point that reaches the recall."""
+    reaching = [p for p in points if p.recall >= recall and p.setting != NOT_PERSISTENT]
     if not reaching:
         return None
     best = max(reaching, key=lambda point: point.best_throughput)
@@ -90,15 +90,15 @@ def measured_speed(points: list[Point]) -> Speed | None:
     return Speed(basis, best.best_throughput, best.median_ms, best.p99_ms)
 
 
-def interpolated_speed(points: list[Point]) -> Speed | None:
-    """Between the two points round the compared recall, linear in the logarithm of each figure."""
-    below = [point for point in points if point.recall < COMPARED_RECALL]
-    above = [point for point in points if point.recall >= COMPARED_RECALL]
+def interpolated_speed(points: list[Point], recall: float = COMPARED_RECALL) -> Speed | None:
+    """Between the two points round the recall, linear in the logarithm of each figure."""
+    below = [point for point in points if point.recall < recall]
+    above = [point for point in points if point.recall >= recall]
     if not below or not above:
-        return measured_speed(points)
+        return measured_speed(points, recall)
     low = max(below, key=lambda point: point.recall)
     high = min(above, key=lambda point: point.recall)
-    weight = (COMPARED_RECALL - low.recall) / (high.recall - low.recall)
+    weight = (recall - low.recall) / (high.recall - low.recall)
 
     def between(figure: Callable[[Point], float]) -> float:
         return float(figure(low) ** (1 - weight) * figure(high) ** weight)

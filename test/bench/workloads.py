@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import files
-from bench.options import K, Options
+from bench.options import DataOptions, K
 from harness import datasets
 from harness.datasets import Dataset, Vectors
 from harness.process import HarnessError
@@ -16,7 +16,7 @@ MAX_WIDTH = 16_000
 LARGEST = {"vector": float(np.finfo(np.float32).max), "halfvec": float(np.finfo(np.float16).max)}
 
 
-def read_file(path: Path, options: Options) -> tuple[Vectors, Vectors, str]:
+def read_file(path: Path, options: DataOptions) -> tuple[Vectors, Vectors, str]:
     if path.suffix in (".hdf5", ".h5"):
         return files.read_hdf5(path, options.rows)
     rows = files.read_matrix(path)
@@ -26,7 +26,7 @@ def read_file(path: Path, options: Options) -> tuple[Vectors, Vectors, str]:
     return rows[:split], rows[split:], "l2"
 
 
-def read(options: Options) -> tuple[Vectors, Vectors, str]:
+def read(options: DataOptions) -> tuple[Vectors, Vectors, str]:
     """Rows, queries and the metric that suits them."""
     if options.workload in EMBEDDINGS:
         width, latent_width = EMBEDDINGS[options.workload]
@@ -72,7 +72,7 @@ def as_stored(name: str, vectors: Vectors, type_name: str) -> Vectors:
     return stored
 
 
-def load(options: Options) -> tuple[Dataset, str]:
+def load(options: DataOptions) -> tuple[Dataset, str]:
     """The data and the metric."""
     rows, queries, metric = read(options)
     name = Path(options.workload).stem

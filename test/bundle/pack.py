@@ -55,7 +55,7 @@ def python_files() -> Files:
 
 def ann_files() -> Files:
     files = {f"build/stage/{path.parent.name}/{path.name}": path for path in staged_files()}
-    for name in ("unit", "bench-client"):
+    for name in ("unit", "bench-client", "bench-engine"):
         files |= files_under(build_dir() / name, f"build/{name}")
     for name in SOURCES:
         files |= files_under(ROOT / name, name)

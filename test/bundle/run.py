@@ -2,6 +2,7 @@
 
   test    the tests: test [unit | regress | isolation | cluster] [--device gpu]
   bench   the benchmark
+  engine  the benchmark of the engine alone, beside cuVS
   inserts the benchmark of inserts
   survey  the benchmark over sizes, widths and limits
   demo    the demo
@@ -23,6 +24,7 @@ from pathlib import Path
 MODULES = {
     "test": "harness.suite",
     "bench": "bench",
+    "engine": "bench.engine",
     "inserts": "bench.inserts",
     "survey": "bench.survey",
     "demo": "harness.demo",

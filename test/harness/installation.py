@@ -112,3 +112,10 @@ class Installation:
     def _shared_files(self) -> list[Path]:
         folders = [self.sharedir / name for name in SHARED_FOLDERS.split()]
         return [*self.sharedir.iterdir(), *(path for top in folders for path in top.rglob("*"))]
+
+
+def cuda_library() -> Path:
+    for path in staged_files():
+        if path.name == "ann-cuda.so":
+            return path
+    raise HarnessError("ann was built without nvcc, so it has no GPU device.")

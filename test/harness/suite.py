@@ -11,15 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.cluster import Cluster
-from harness.installation import ROOT, Installation, build_dir, staged_files
+from harness.installation import ROOT, Installation, build_dir, cuda_library
 from harness.process import HarnessError, run_main
-
-
-def cuda_library() -> Path:
-    for path in staged_files():
-        if path.name == "ann-cuda.so":
-            return path
-    raise HarnessError("ann was built without nvcc, so it has no GPU device.")
 
 
 def unit_command(program: Path, options: argparse.Namespace) -> list[str | Path]:

@@ -1,10 +1,10 @@
 #include "engine/server/pool.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "engine/gpu.h"
 #include "protocol/clock.h"
 
 #define MB ((size_t)1 << 20)
@@ -47,22 +47,6 @@ static bool open_pool(AnnPool *pool, const AnnDevice *device, uint32_t limit_mb,
     return true;
 }
 
-static const AnnDevice *open_gpu(const char *library_path, AnnError *error)
-{
-    /* It stays open until the engine ends. */
-    static void *library;
-
-    library = dlopen(library_path, RTLD_NOW | RTLD_LOCAL);
-
-    AnnCudaOpen *open_cuda = library ? (AnnCudaOpen *)dlsym(library, ANN_CUDA_OPEN_SYMBOL) : NULL;
-
-    if (!open_cuda) {
-        ann_fail(error, ANN_NO_DEVICE, "%s", dlerror());
-        return NULL;
-    }
-    return open_cuda(error);
-}
-
 AnnStatus ann_pools_open(const AnnEngineStart *start, AnnError *error)
 {
     const AnnEngineSettings *settings = &start->settings;
@@ -75,7 +59,7 @@ AnnStatus ann_pools_open(const AnnEngineStart *start, AnnError *error)
     if (settings->device == ANN_DEVICE_CPU || start->gpu_is_broken)
         return ANN_OK;
 
-    const AnnDevice *gpu = open_gpu(start->cuda_library, &gpu_error);
+    const AnnDevice *gpu = ann_gpu_open(start->cuda_library, &gpu_error);
 
     if (gpu && open_pool(&gpu_pool, gpu, settings->gpu_limit_mb,
                          GPU_SHARE * (double)gpu->memory_bytes, &gpu_error))

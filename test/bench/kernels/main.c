@@ -5,13 +5,13 @@
  *
  * The data is random and the index untrained, so this says nothing about recall.
  */
-#include <dlfcn.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "device/formulas.h"
+#include "engine/gpu.h"
 
 enum {
     N_ROWS = 1000000,
@@ -27,7 +27,6 @@ enum {
 
 static const double SECONDS_PER_LINE = 0.1;
 
-static void *library;
 static const AnnDevice *device;
 static AnnQueue *queue;
 static const char *filter = "*";
@@ -348,15 +347,12 @@ int main(int argc, char **argv)
         return 2;
     }
 
-    library = dlopen(argv[1], RTLD_NOW);
-
-    AnnCudaOpen *open_gpu = library ? (AnnCudaOpen *)dlsym(library, ANN_CUDA_OPEN_SYMBOL) : NULL;
     AnnError error = {0};
 
-    device = open_gpu ? open_gpu(&error) : NULL;
+    device = ann_gpu_open(argv[1], &error);
     queue = device ? device->queue_open(device, &error) : NULL;
     if (!queue) {
-        (void)fprintf(stderr, "%s\n", open_gpu ? error.message : dlerror());
+        (void)fprintf(stderr, "%s\n", error.message);
         return 1;
     }
     if (argc == 3)

@@ -1,7 +1,7 @@
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/gpu.h"
 #include "suite.h"
 
 static void test_device(const AnnDevice *device)
@@ -39,15 +39,13 @@ static void test_cpu(void)
 
 static void test_gpu(const char *path)
 {
-    void *library = dlopen(path, RTLD_NOW);
-    AnnCudaOpen *open_gpu = library ? (AnnCudaOpen *)dlsym(library, ANN_CUDA_OPEN_SYMBOL) : NULL;
     AnnError error = {0};
-    const AnnDevice *device = open_gpu ? open_gpu(&error) : NULL;
+    const AnnDevice *device = ann_gpu_open(path, &error);
 
     if (device) {
         test_device(device);
     } else {
-        printf("FAILED to open the GPU: %s\n", open_gpu ? error.message : dlerror());
+        printf("FAILED to open the GPU: %s\n", error.message);
         tally.failed++;
     }
 }

@@ -1,11 +1,11 @@
 /* Runs every case on the CPU device, and on the GPU when given its library. */
-#include <dlfcn.h>
 #include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/gpu.h"
 #include "suite.h"
 
 const AnnMetric METRICS[3] = {ANN_METRIC_L2, ANN_METRIC_INNER_PRODUCT, ANN_METRIC_COSINE};
@@ -103,15 +103,13 @@ static void test_device(const AnnDevice *device)
 
 static void test_gpu(const char *path)
 {
-    void *library = dlopen(path, RTLD_NOW);
-    AnnCudaOpen *open_gpu = library ? (AnnCudaOpen *)dlsym(library, ANN_CUDA_OPEN_SYMBOL) : NULL;
     AnnError error = {0};
-    const AnnDevice *device = open_gpu ? open_gpu(&error) : NULL;
+    const AnnDevice *device = ann_gpu_open(path, &error);
 
     if (device)
         test_device(device);
     else
-        fail_to_open(open_gpu ? error.message : dlerror());
+        fail_to_open(error.message);
 }
 
 int main(int argc, char **argv)
