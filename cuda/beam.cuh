@@ -51,6 +51,7 @@ struct AnnBeam {
     uint64_t *places;
     uint32_t count;
     uint32_t capacity;
+    uint32_t limit; /* the highest key that it grows for */
 };
 
 static inline __device__ uint32_t ann_place_row(uint64_t place)
@@ -70,7 +71,8 @@ static inline __device__ uint32_t ann_count_below(const uint64_t *sorted, uint32
 
 static inline __device__ bool ann_beam_wants(const AnnBeam &beam, uint64_t place, bool may_have_it)
 {
-    if (beam.count == beam.capacity && place >= beam.places[beam.count - 1])
+    if ((beam.count == beam.capacity || ann_candidate_key(place) > beam.limit) &&
+        place >= beam.places[beam.count - 1])
         return false;
     if (!may_have_it)
         return true;

@@ -254,7 +254,7 @@ static __device__ uint2 block_slots(const AnnPqSearch &search)
 {
     if (search.table_entries == 0) {
         const uint32_t *first =
-            search.first_slots + (size_t)blockIdx.y * (search.probe.n_probes + 1) + blockIdx.x;
+            search.first_slots + (size_t)blockIdx.y * (search.max_probes + 1) + blockIdx.x;
 
         return {first[0], first[1]};
     }
@@ -303,7 +303,7 @@ static uint32_t blocks_per_query(const AnnQueue *queue, const AnnPqSearch &searc
     uint32_t blocks = ann_cuda_device(queue)->n_multiprocessors * per_multiprocessor / n;
 
     if (search.table_entries == 0)
-        return search.probe.n_probes;
+        return search.max_probes;
     return ANN_MAX(ANN_MIN(blocks, search.max_slots / SCAN_WARPS), 1);
 }
 

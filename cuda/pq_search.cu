@@ -1,4 +1,5 @@
 /* IVF-PQ search around the scan: scoring lists, planning slots, making tables and picking hits. */
+#include "device/formulas.h"
 #include "pq_search.cuh"
 
 constexpr uint32_t LOAD_THREADS = 256;
@@ -162,15 +163,37 @@ static __device__ uint2 list_groups(const AnnIvfPq &index, uint32_t list)
     return {first, start < end ? (end - 1) / ANN_PQ_GROUP_ROWS + 1 - first : 0};
 }
 
+/* Admits the lists to probe. */
+template <typename Source>
+static __device__ uint64_t probe_threshold(const AnnPqSearch &search, size_t query, Source lists)
+{
+    uint32_t n_lists = search.index.n_lists, count = search.probe.n_probes;
+
+    if (search.max_probes > count) {
+        float lowest = ann_key_score(ann_candidate_key(ann_radix_range(lists, n_lists).low));
+        float limit = ann_stretch_limit(search.pass.score, lowest, search.states[query].norm,
+                                        search.probe.margin);
+        uint64_t threshold = ann_candidate(ann_key(limit), UINT32_MAX);
+        uint32_t n_within = 0;
+
+        ann_radix_visit(lists, n_lists, [&](uint64_t list) { n_within += list <= threshold; });
+        n_within = ann_block_sum(n_within);
+        count = min(max(n_within, count), search.max_probes);
+        if (count == n_within)
+            return threshold;
+    }
+    return ann_radix_threshold(lists, n_lists, count, 0);
+}
+
 /* Chooses the lists to probe and writes their slots. Each thread takes a run of lists. */
 static __device__ void plan_slots(const AnnPqSearch &search, size_t query)
 {
     const AnnIvfPq &index = search.index;
     const float *scores = search.list_scores + query * index.n_lists;
     AnnPqSlot *slots = search.slots + query * search.max_slots;
-    uint32_t *first_slots = search.first_slots + query * (search.probe.n_probes + 1);
+    uint32_t *first_slots = search.first_slots + query * (search.max_probes + 1);
     auto lists = [=](uint32_t list) { return ann_candidate(ann_key(scores[list]), list); };
-    uint64_t threshold = ann_radix_threshold(lists, index.n_lists, search.probe.n_probes, 0);
+    uint64_t threshold = probe_threshold(search, query, lists);
     uint32_t run = ANN_DIV_CEIL(index.n_lists, ANN_SELECT_THREADS);
     uint32_t first = threadIdx.x * run, end = min(first + run, index.n_lists);
     uint32_t probe = 0, slot = 0;
@@ -190,8 +213,14 @@ static __device__ void plan_slots(const AnnPqSearch &search, size_t query)
             for (uint32_t i = 0; i < groups.y; i++)
                 slots[slot++] = {groups.x + i, list};
         }
-    if (threadIdx.x == ANN_SELECT_THREADS - 1)
-        search.states[query].n_slots = first_slots[probe] = slot;
+    if (ann_warp() == ANN_SELECT_THREADS / ANN_WARP - 1) {
+        probe = __shfl_sync(ANN_ALL_LANES, probe, ANN_WARP - 1);
+        slot = __shfl_sync(ANN_ALL_LANES, slot, ANN_WARP - 1);
+        for (probe += ann_lane(); probe <= search.max_probes; probe += ANN_WARP)
+            first_slots[probe] = slot;
+        if (ann_lane() == 0)
+            search.states[query].n_slots = slot;
+    }
 }
 
 /* Entry (s, j) is the product of the rotated query's subspace s with codeword j. */
@@ -278,7 +307,7 @@ static void lay_out(AnnPqSearch *search, AnnArena *arena)
     search->rotated = ann_arena_take<float>(arena, n * search->rot_dim);
     search->list_scores = ann_arena_take<float>(arena, n * search->index.n_lists);
     search->tables = ann_arena_take<float>(arena, n * search->table_entries);
-    search->first_slots = ann_arena_take<uint32_t>(arena, n * (search->probe.n_probes + 1));
+    search->first_slots = ann_arena_take<uint32_t>(arena, n * (search->max_probes + 1));
     search->slots = ann_arena_take<AnnPqSlot>(arena, n * search->max_slots);
     search->minima = ann_arena_take<uint32_t>(arena, n * search->max_slots);
     search->keys = ann_arena_take<uint32_t>(arena, n * search->max_slots * ANN_PQ_GROUP_ROWS);
@@ -306,7 +335,7 @@ static void launch_search(AnnQueue *queue, const AnnPqSearch &search)
 static AnnProbe resolve_probe(const AnnIvfPq *index, AnnProbe probe)
 {
     if (probe.exact)
-        return {true, index->n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32};
+        return {true, index->n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32, 0};
     probe.n_probes = ANN_MIN(probe.n_probes, index->n_lists);
     if (probe.lut_dtype == ANN_DTYPE_AUTO)
         probe.lut_dtype =
@@ -327,7 +356,8 @@ AnnStatus ann_cuda_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnPr
     if (index->codebook_kind != ANN_CODEBOOK_CLUSTER)
         search.table_entries = index->pq_dim << index->pq_bits;
 
-    size_t n_probes = search.probe.n_probes;
+    size_t n_probes = search.max_probes =
+        ann_stretch_most(search.probe.n_probes, search.probe.margin, index->n_lists);
     size_t most_rows = ANN_MIN(n_probes * index->longest_list, index->n_rows);
 
     /* Each list can reach into one more group at either end. */

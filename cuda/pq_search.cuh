@@ -28,13 +28,14 @@ struct AnnPqSearch {
     AnnProbe probe; /* with nothing left automatic */
     uint32_t rot_dim;
     uint32_t table_entries; /* of a query's own table; zero where each list has a codebook */
+    uint32_t max_probes;
     uint32_t max_slots;
     AnnPqQuery *states;    /* [n_queries] */
     float *queries;        /* [n_queries][dims] */
     float *rotated;        /* [n_queries][rot_dim] */
     float *list_scores;    /* [n_queries][n_lists] */
     float *tables;         /* [n_queries][table_entries] */
-    uint32_t *first_slots; /* [n_queries][n_probes + 1] */
+    uint32_t *first_slots; /* [n_queries][max_probes + 1] */
     AnnPqSlot *slots;      /* [n_queries][max_slots] */
     uint32_t *minima;      /* [n_queries][max_slots] */
     uint32_t *keys;        /* [n_queries][max_slots][ANN_PQ_GROUP_ROWS] */

@@ -33,7 +33,7 @@ static inline AnnWalkJob ann_walk_job(const AnnGraph *graph, const AnnWalk *walk
                       ANN_NO_ROW, batch->dead, nullptr,      nullptr,          {}};
 
     if (graph->degree == 0)
-        job.walk.beam = batch->k;
+        job.walk = {batch->k, 0, nullptr, 0, 0};
     job.team.size = 1;
     return job;
 }
@@ -50,12 +50,13 @@ static_assert((ANN_SHARED_BYTES - ANN_STEP_BYTES - ANN_MAX_DIMS * sizeof(float) 
 static inline __host__ __device__ uint32_t ann_walk_seen_offset(const AnnWalkJob &job)
 {
     return ANN_STEP_BYTES + ann_flat_width(&job.graph.flat) * sizeof(float) +
-           ANN_ROUND_UP(job.walk.beam, 2) * sizeof(uint64_t);
+           ANN_ROUND_UP(ann_walk_most(&job.walk), 2) * sizeof(uint64_t);
 }
 
 static inline __host__ __device__ uint32_t ann_walk_shared_bytes(const AnnWalkJob &job)
 {
-    uint32_t n_slots = ANN_ROUND_UP(2 * job.walk.beam * job.graph.degree, 4) + 4 * ANN_STEP_ROWS;
+    uint32_t n_slots =
+        ANN_ROUND_UP(2 * ann_walk_most(&job.walk) * job.graph.degree, 4) + 4 * ANN_STEP_ROWS;
 
     return ANN_MIN(ann_walk_seen_offset(job) + n_slots * sizeof(uint32_t), ANN_SHARED_BYTES);
 }
@@ -157,6 +158,24 @@ static __device__ __forceinline__ void ann_walk_score(AnnWalker *walker)
     __syncthreads();
 }
 
+/* Drops what the beam no longer stretches to. */
+static __device__ __forceinline__ void ann_walk_trim(AnnWalker *walker)
+{
+    const AnnWalk &walk = walker->job.walk;
+    AnnBeam *beam = &walker->beam;
+
+    if (beam->count < walk.beam || beam->capacity == walk.beam)
+        return;
+    __syncthreads();
+
+    float anchor = ann_key_score(ann_candidate_key(beam->places[walk.anchor]));
+
+    beam->limit =
+        ann_key(ann_stretch_limit(walker->job.score, anchor, walker->query_norm, walk.margin));
+    beam->count = walk.beam + ann_count_below(beam->places + walk.beam, beam->count - walk.beam,
+                                              ann_candidate(beam->limit, UINT32_MAX));
+}
+
 static __device__ __forceinline__ void ann_walk_merge(AnnWalker *walker)
 {
     const AnnTeam &team = walker->job.team;
@@ -170,6 +189,7 @@ static __device__ __forceinline__ void ann_walk_merge(AnnWalker *walker)
         n = min(n + walker->counts.n_received, ANN_STEP_ROWS);
     }
     ann_beam_merge(&walker->beam, walker->found, n);
+    ann_walk_trim(walker);
     if (threadIdx.x == 0)
         walker->counts = {};
     __syncthreads();
@@ -317,7 +337,8 @@ static __device__ __forceinline__ void ann_walk(const AnnWalkJob &job)
                         (uint64_t *)memory,
                         (uint32_t *)(memory + ANN_STEP_ROWS * sizeof(uint64_t)),
                         ann_planes(memory + ANN_STEP_BYTES, job.graph.flat),
-                        {(uint64_t *)(memory + ANN_STEP_BYTES + query_bytes), 0, job.walk.beam},
+                        {(uint64_t *)(memory + ANN_STEP_BYTES + query_bytes), 0,
+                         ann_walk_most(&job.walk), ANN_NO_KEY},
                         {(uint32_t *)(memory + seen_offset),
                          (ann_walk_shared_bytes(job) - seen_offset) / 4, 0, false},
                         0,

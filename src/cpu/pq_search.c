@@ -12,7 +12,9 @@ typedef struct SearchJob {
     const AnnBatch *batch;
     bool exact;
     bool use_halves;
-    size_t n_probes;
+    float margin;
+    size_t least_probes;
+    size_t most_probes;
     size_t rot_dim;
     size_t n_entries; /* of all tables together */
 } SearchJob;
@@ -33,7 +35,7 @@ typedef struct Search {
 static size_t scratch_bytes(const SearchJob *job)
 {
     return job->n_entries * (sizeof(float) + sizeof(uint16_t)) +
-           (job->rot_dim + job->index->n_lists) * sizeof(float) + job->n_probes * sizeof(AnnHit);
+           (job->rot_dim + job->index->n_lists) * sizeof(float) + job->most_probes * sizeof(AnnHit);
 }
 
 static Search start_search(const SearchJob *job, size_t q, char *scratch)
@@ -47,7 +49,7 @@ static Search start_search(const SearchJob *job, size_t q, char *scratch)
     search.half_tables = ann_cpu_take(&scratch, job->n_entries * sizeof(uint16_t));
     search.rotated = ann_cpu_take(&scratch, job->rot_dim * sizeof(float));
     search.list_scores = ann_cpu_take(&scratch, job->index->n_lists * sizeof(float));
-    search.probes = ann_cpu_take(&scratch, job->n_probes * sizeof(AnnHit));
+    search.probes = ann_cpu_take(&scratch, job->most_probes * sizeof(AnnHit));
     search.best = ann_best_start(batch->hits + q * batch->k, batch->k);
     return search;
 }
@@ -75,21 +77,42 @@ static void rotate_query(Search *search)
     }
 }
 
-static void choose_probes(Search *search)
+static size_t count_probes(const Search *search)
+{
+    const SearchJob *job = search->job;
+    const float *scores = search->list_scores;
+    float lowest = INFINITY;
+    size_t count = 0;
+
+#pragma omp simd reduction(min : lowest)
+    for (size_t list = 0; list < job->index->n_lists; list++)
+        lowest = ANN_MIN(lowest, scores[list]);
+
+    float limit = ann_stretch_limit(job->batch->score, lowest, search->query_norm, job->margin);
+
+    for (size_t list = 0; list < job->index->n_lists; list++)
+        count += scores[list] <= limit;
+    return ANN_MIN(ANN_MAX(count, job->least_probes), job->most_probes);
+}
+
+/* Returns how many. */
+static size_t choose_probes(Search *search)
 {
     const SearchJob *job = search->job;
     const AnnIvfPq *index = job->index;
     bool dot = job->batch->score == ANN_SCORE_DOT;
-    AnnBest nearest = ann_best_start(search->probes, job->n_probes);
 
     (dot ? job->kernels->dots : job->kernels->distances)(
         search->list_scores, search->query, index->centroids, index->n_lists, index->dims);
-    for (uint32_t list = 0; list < index->n_lists; list++) {
-        float score = search->list_scores[list];
+    for (size_t list = 0; dot && list < index->n_lists; list++)
+        search->list_scores[list] *= -1;
 
-        ann_best_offer(&nearest, (AnnHit){.key = dot ? -score : score, .row = list}, NULL);
-    }
+    AnnBest nearest = ann_best_start(search->probes, count_probes(search));
+
+    for (uint32_t list = 0; list < index->n_lists; list++)
+        ann_best_offer(&nearest, (AnnHit){.key = search->list_scores[list], .row = list}, NULL);
     ann_best_finish(&nearest);
+    return nearest.k;
 }
 
 static void fill_tables(Search *search, size_t list)
@@ -173,12 +196,12 @@ static void search_query(const void *context, size_t task, void *scratch)
     const AnnIvfPq *index = job->index;
     Search search = start_search(job, task, scratch);
     bool shared_tables = index->codebook_kind != ANN_CODEBOOK_CLUSTER;
+    size_t n_probes = choose_probes(&search);
 
-    choose_probes(&search);
     rotate_query(&search);
     if (shared_tables)
         fill_tables(&search, 0);
-    for (size_t p = 0; p < job->n_probes && search.probes[p].row != ANN_NO_ROW; p++) {
+    for (size_t p = 0; p < n_probes && search.probes[p].row != ANN_NO_ROW; p++) {
         uint32_t list = search.probes[p].row;
 
         if (index->list_starts[list] == index->list_starts[list + 1])
@@ -194,6 +217,7 @@ AnnStatus ann_cpu_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnPro
                             const AnnBatch *batch)
 {
     const AnnKernels *kernels = ann_cpu_kernels(queue);
+    uint32_t n_probes = probe->exact ? index->n_lists : probe->n_probes;
     SearchJob job = {
         .kernels = kernels,
         .index = index,
@@ -201,7 +225,9 @@ AnnStatus ann_cpu_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnPro
         .exact = probe->exact,
         .use_halves = kernels->scan_halves && index->pq_bits == 8 && !probe->exact &&
                       probe->lut_dtype != ANN_DTYPE_FP32,
-        .n_probes = probe->exact ? index->n_lists : probe->n_probes,
+        .margin = probe->margin,
+        .least_probes = n_probes,
+        .most_probes = ann_stretch_most(n_probes, probe->margin, index->n_lists),
         .rot_dim = (size_t)index->pq_dim * index->pq_len,
         .n_entries = (size_t)index->pq_dim << index->pq_bits,
     };

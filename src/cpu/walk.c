@@ -20,6 +20,7 @@ typedef struct Walker {
     float *query;
     uint32_t *seen;     /* a bit for each row */
     AnnLowest beam;     /* numbered by twice the row, plus TAKEN */
+    uint64_t bar;       /* higher places cannot enter it */
     size_t first_fresh; /* all of the beam before this place is taken */
     size_t n_pending;
     uint32_t pending[ANN_STEP_ROWS];
@@ -28,6 +29,25 @@ typedef struct Walker {
 static uint32_t row_of(uint64_t place)
 {
     return (uint32_t)place / 2;
+}
+
+/* Drops what the beam no longer stretches to. */
+static void lower_bar(Walker *walker)
+{
+    const AnnWalk *walk = walker->job->walk;
+    AnnLowest *beam = &walker->beam;
+
+    if (beam->count < walk->beam)
+        return;
+
+    float limit =
+        ann_stretch_limit(walker->scoring.score, ann_ordered_score(beam->values[walk->anchor]),
+                          walker->scoring.query_norm, walk->margin);
+    uint64_t bar = ANN_MAX(beam->values[walk->beam - 1], ann_ordered(limit, UINT32_MAX));
+
+    while (beam->values[beam->count - 1] > bar)
+        beam->count--;
+    walker->bar = ANN_MIN(bar, ann_lowest_limit(beam));
 }
 
 static void score_pending(Walker *walker)
@@ -47,9 +67,10 @@ static void score_pending(Walker *walker)
         AnnHit hit = ann_flat_hit(walker->scoring, sums[i], graph->flat.terms[row], row);
         uint64_t place = ann_ordered(hit.key, 2 * row);
 
-        if (place < ann_lowest_limit(&walker->beam)) {
+        if (place <= walker->bar) {
             size_t position = ann_lowest_insert(&walker->beam, place);
 
+            lower_bar(walker);
             walker->first_fresh = ANN_MIN(walker->first_fresh, position);
             __builtin_prefetch(graph->edges + (size_t)row * graph->degree);
         }
@@ -146,10 +167,10 @@ static void walk_query(const WalkJob *job, size_t query, char *scratch)
 {
     const AnnFlat *flat = &job->graph->flat;
     const uint32_t *avoided = job->walk->avoided;
-    Walker walker = {.job = job, .beam.capacity = job->walk->beam};
+    Walker walker = {.job = job, .beam.capacity = ann_walk_most(job->walk), .bar = UINT64_MAX};
 
     walker.query = ann_cpu_take(&scratch, ann_flat_width(flat) * sizeof(float));
-    walker.beam.values = ann_cpu_take(&scratch, job->walk->beam * sizeof(uint64_t));
+    walker.beam.values = ann_cpu_take(&scratch, walker.beam.capacity * sizeof(uint64_t));
     walker.seen = memset(scratch, 0, seen_bytes(job->graph));
     walker.scoring = ann_cpu_prepare_query(walker.query, flat, job->batch, query);
     if (avoided)
@@ -174,7 +195,7 @@ AnnStatus ann_cpu_graph_search(AnnQueue *queue, const AnnGraph *graph, const Ann
 {
     WalkJob job = {ann_cpu_kernels(queue), graph, walk, batch};
     size_t scratch_bytes = ann_flat_width(&graph->flat) * sizeof(float) +
-                           walk->beam * sizeof(uint64_t) + seen_bytes(graph);
+                           ann_walk_most(walk) * sizeof(uint64_t) + seen_bytes(graph);
 
     return ann_cpu_run(queue, (AnnLoop){.run = walk_queries,
                                         .job = &job,

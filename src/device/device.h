@@ -121,19 +121,29 @@ typedef struct AnnGraph {
     uint32_t *entry_starts; /* [n_roots + 2] */
 } AnnGraph;
 
+/*
+ * A search with a margin stretches to as many as ann_stretch_most() rows or lists, while their keys
+ * are at most ann_stretch_limit() of an anchor's. A query that is far from the rows sees many at
+ * about the same distance, and so gets the effort that it needs. A margin of 0 never stretches.
+ */
+#define ANN_MAX_STRETCH 6
+
 #define ANN_OPENED_ROOTS 4
 #define ANN_STEP_ROWS 1024
 
 /*
- * A walk keeps the `beam` lowest rows that it has scored. It scores the roots, then the children of
- * the ANN_OPENED_ROOTS lowest. Each step then takes the `width` lowest rows in the beam that no
- * step has taken, and scores the ends of their edges, until none is left or ann_walk_steps() are
- * done. Dead rows are walked through like any other. The hits are the lowest live rows in the beam.
+ * A walk keeps the `beam` lowest rows that it has scored, or stretches. It scores the roots, then
+ * the children of the ANN_OPENED_ROOTS lowest. Each step then takes the `width` lowest rows in the
+ * beam that no step has taken, and scores the ends of their edges, until none is left or
+ * ann_walk_steps() are done. Dead rows are walked through like any other. The hits are the lowest
+ * live rows in the beam.
  */
 typedef struct AnnWalk {
     uint32_t beam;           /* ANN_OPENED_ROOTS to ANN_MAX_BEAM */
     uint32_t width;          /* 1 to ANN_MAX_SEARCH_WIDTH, and at most ANN_STEP_ROWS / degree */
     const uint32_t *avoided; /* host: for each query, a row that is never scored; or NULL */
+    float margin;
+    uint32_t anchor; /* a place in the beam, from 0 */
 } AnnWalk;
 
 /* One query, whose k is 1 to walk.beam. A degree of 0 asks for what flat_search would give. */
@@ -227,6 +237,7 @@ typedef struct AnnProbe {
      */
     AnnDtype lut_dtype;
     AnnDtype distance_dtype;
+    float margin; /* the anchor is the first list */
 } AnnProbe;
 
 struct AnnDevice {

@@ -92,9 +92,30 @@ static inline size_t ann_cut_groups(AnnGroup *pieces, const AnnGroup *groups, ui
     return count;
 }
 
+ANN_FORMULA uint32_t ann_stretch_most(uint32_t breadth, float margin, uint32_t limit)
+{
+    return ANN_MIN(margin > 0 ? ANN_MAX_STRETCH * breadth : breadth, limit);
+}
+
+/* What a margin is a share of. Products have no natural zero, but they grow with the query. */
+ANN_FORMULA float ann_stretch_unit(AnnScore score, float anchor, float query_norm)
+{
+    return score == ANN_SCORE_DOT ? query_norm : fmaxf(anchor, 0);
+}
+
+ANN_FORMULA float ann_stretch_limit(AnnScore score, float anchor, float query_norm, float margin)
+{
+    return fmaf(margin, ann_stretch_unit(score, anchor, query_norm), anchor);
+}
+
+ANN_FORMULA uint32_t ann_walk_most(const AnnWalk *walk)
+{
+    return ann_stretch_most(walk->beam, walk->margin, ANN_MAX_BEAM);
+}
+
 ANN_FORMULA uint32_t ann_walk_steps(const AnnWalk *walk)
 {
-    return ANN_MIN(4 * walk->beam / walk->width + 256, 4000);
+    return ANN_MIN(4 * ann_walk_most(walk) / walk->width + 256, 4000);
 }
 
 /* Each point has its own order for ties, so that copies of one row do not all pick the same few. */

@@ -18,6 +18,7 @@ extern const float ann_calibrated_recalls[ANN_CALIBRATED_RECALLS];
 typedef struct AnnSetting {
     uint32_t breadth; /* probes, or a beam; 0 where the recall was not reached */
     uint32_t window;
+    float margin; /* within which the breadth stretches */
 } AnnSetting;
 
 /* What search effort gives what recall. */
@@ -59,8 +60,8 @@ typedef struct AnnSegmentInfo {
 
 static_assert(sizeof(AnnPqShape) == 36, "stored layout");
 static_assert(sizeof(AnnGraphShape) == 24, "stored layout");
-static_assert(sizeof(AnnCalibration) == 768, "stored layout");
-static_assert(sizeof(AnnSegmentInfo) == 832, "stored layout");
+static_assert(sizeof(AnnCalibration) == 1128, "stored layout");
+static_assert(sizeof(AnnSegmentInfo) == 1192, "stored layout");
 static_assert(sizeof(AnnFlatTerms) == 12, "stored layout");
 static_assert(sizeof(AnnPqTerms) == 8, "stored layout");
 

@@ -38,10 +38,15 @@ static float median(float *values, size_t count)
     return values[count / 2];
 }
 
+double ann_frame_norm(const AnnFrame *frame, const float *vector)
+{
+    return sqrt(dot(vector, vector, frame->dims));
+}
+
 void ann_frame_restore(AnnFrame *frame, float *centre)
 {
     frame->centre = centre;
-    frame->centre_norm = sqrt(dot(centre, centre, frame->dims));
+    frame->centre_norm = ann_frame_norm(frame, centre);
 }
 
 /* Medians, since one outlier would drag a mean away from all the other rows. */
@@ -84,7 +89,7 @@ static void choose_scale(AnnFrame *frame, float *sample, const float *norms2, si
 
         ann_frame_row(frame, row, row);
 
-        float length = (float)sqrt(dot(row, row, frame->dims));
+        float length = (float)ann_frame_norm(frame, row);
 
         if (length > 0)
             lengths[count++] = length;
@@ -199,7 +204,7 @@ static AnnQueryFrame frame_point(const AnnFrame *frame, float *to, const float *
 /* q . x = q . centre + q . y / scale, so the query is not centred, and has a scale of its own. */
 static AnnQueryFrame frame_direction(const AnnFrame *frame, float *to, const float *query)
 {
-    double norm = sqrt(dot(query, query, frame->dims));
+    double norm = ann_frame_norm(frame, query);
     AnnQueryFrame result = {.fits = norm <= 2 * ANN_MAX_RANKED_NORM};
 
     if (!result.fits)

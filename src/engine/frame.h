@@ -44,6 +44,7 @@ static inline AnnEncoding ann_precise_encoding(AnnMetric metric)
     return ann_metric_is_bitwise(metric) ? ANN_ENCODING_BITS : ANN_ENCODING_HALVES;
 }
 
+double ann_frame_norm(const AnnFrame *frame, const float *vector);
 /* Centres the frame among some host rows. With a scale of 1, every ranked row then fits it. */
 void ann_frame_centre(AnnFrame *frame, const float *rows, size_t n_rows);
 /* Sets the centre of a frame that was stored. */

@@ -22,10 +22,11 @@ typedef struct Between {
     double weight; /* of high */
 } Between;
 
-/* Both are NaN where a setting they depend on was not reached. */
+/* The first two are NaN where a setting they depend on was not reached. */
 typedef struct Estimate {
     double breadth;
     double refine_ratio;
+    double margin;
 } Estimate;
 
 static double blend(Between between, double low, double high)
@@ -68,9 +69,10 @@ static Estimate estimate_row(const AnnCalibration *calibration, size_t row, Betw
     AnnSetting high = calibration->settings[row][recall.high];
 
     if (low.breadth == 0 || high.breadth == 0)
-        return (Estimate){NAN, NAN};
+        return (Estimate){NAN, NAN, 0};
     return (Estimate){blend(recall, low.breadth, high.breadth),
-                      blend(recall, low.window, high.window) / ann_calibrated_ks[row]};
+                      blend(recall, low.window, high.window) / ann_calibrated_ks[row],
+                      blend(recall, low.margin, high.margin)};
 }
 
 /* Beyond the last k measured, breadth and window grow in proportion, which errs on the safe side.
@@ -78,7 +80,7 @@ static Estimate estimate_row(const AnnCalibration *calibration, size_t row, Betw
 static Estimate estimate(const AnnCalibration *calibration, double k, float target_recall)
 {
     if (!(target_recall <= ann_calibrated_recalls[ANN_CALIBRATED_RECALLS - 1]))
-        return (Estimate){NAN, NAN};
+        return (Estimate){NAN, NAN, 0};
 
     Between rows = place_k(calibration, k);
     Between recall = place_recall(target_recall);
@@ -87,7 +89,8 @@ static Estimate estimate(const AnnCalibration *calibration, double k, float targ
     double beyond = fmax(k / ann_calibrated_ks[rows.high], 1);
 
     return (Estimate){blend(rows, low.breadth, high.breadth) * beyond,
-                      blend(rows, low.refine_ratio, high.refine_ratio)};
+                      blend(rows, low.refine_ratio, high.refine_ratio),
+                      blend(rows, low.margin, high.margin)};
 }
 
 /* Rounds up, though not for the last bit of a ratio such as 1.2F. */
@@ -121,9 +124,11 @@ static Estimate estimate_among_live(const AnnPart *part, uint32_t k, float targe
 
     /* Among dead rows, the k nearest live ones are as far away as a larger number once were. */
     double spread = (double)k * part->n_ranked / (part->n_ranked - part->n_dead_ranked);
-    double wider = estimate(calibration, spread, target_recall).breadth;
+    Estimate wider = estimate(calibration, spread, target_recall);
 
-    chosen.breadth = isnan(wider) ? chosen.breadth * spread / k : fmax(wider, chosen.breadth);
+    chosen.breadth =
+        isnan(wider.breadth) ? chosen.breadth * spread / k : fmax(wider.breadth, chosen.breadth);
+    chosen.margin = fmax(wider.margin, chosen.margin);
     return chosen;
 }
 
@@ -144,10 +149,10 @@ static bool plan_probes(const AnnPart *part, const AnnSearchParams *params, uint
     if (isnan(chosen.refine_ratio)) {
         if (params->n_probes == 0 && params->refine_ratio <= 0)
             return false;
-        chosen = (Estimate){part->ivfpq.n_lists, FALLBACK_REFINE_RATIO};
+        chosen = (Estimate){part->ivfpq.n_lists, FALLBACK_REFINE_RATIO, 0};
     }
     if (params->n_probes > 0 && !is_masked)
-        chosen.breadth = params->n_probes;
+        chosen = (Estimate){params->n_probes, chosen.refine_ratio, 0};
     if (params->refine_ratio > 0)
         chosen.refine_ratio = params->refine_ratio;
 
@@ -156,6 +161,7 @@ static bool plan_probes(const AnnPart *part, const AnnSearchParams *params, uint
         .n_probes = round_count(chosen.breadth, 1, part->ivfpq.n_lists),
         .lut_dtype = params->lut_dtype ? params->lut_dtype : calibration->lut_dtype,
         .distance_dtype = params->distance_dtype,
+        .margin = (float)chosen.margin,
     };
     return true;
 }
@@ -174,10 +180,10 @@ static bool plan_walk(const AnnPart *part, const AnnSearchParams *params, uint32
     if (isnan(chosen.refine_ratio)) {
         if (params->itopk_size == 0 && params->refine_ratio <= 0)
             return false;
-        chosen = (Estimate){INFINITY, is_signs ? FALLBACK_REFINE_RATIO : 1};
+        chosen = (Estimate){INFINITY, is_signs ? FALLBACK_REFINE_RATIO : 1, 0};
     }
     if (params->itopk_size > 0)
-        chosen.breadth = params->itopk_size;
+        chosen = (Estimate){params->itopk_size, chosen.refine_ratio, 0};
     if (params->refine_ratio > 0)
         chosen.refine_ratio = params->refine_ratio;
     effort->window = round_count(k * chosen.refine_ratio, k, n_live);
@@ -191,6 +197,8 @@ static bool plan_walk(const AnnPart *part, const AnnSearchParams *params, uint32
         return is_signs;
     effort->walk = ann_graph_walk(round_count(beam, ANN_OPENED_ROOTS, ANN_MAX_BEAM),
                                   params->search_width, part->segment.info.graph.degree);
+    effort->walk.margin = (float)chosen.margin;
+    effort->walk.anchor = ANN_MIN(k, effort->walk.beam) - 1;
     return true;
 }
 
@@ -207,6 +215,6 @@ AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params, cons
     /* One more than there are shows the caller that none is left. */
     effort.window = round_count(exact_window(part, k), k, effort.mask.n_ranked + 1);
     effort.exact = true;
-    effort.probe = (AnnProbe){true, part->ivfpq.n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32};
+    effort.probe = (AnnProbe){true, part->ivfpq.n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32, 0};
     return effort;
 }

@@ -1,8 +1,11 @@
 """Recall with every option and setting at its default."""
 
+import numpy as np
 import pytest
 
 from harness import datasets
+from harness.plans import analyze
+from harness.vectors import literal
 from items import Items
 
 QUERIES = 1000
@@ -27,3 +30,22 @@ def test_emb768_at_scale(db, method):
     made = datasets.embeddings(200_000, 768, query_count=QUERIES)
     items = Items(db, method).create(made.rows).index()
     assert items.recall_among(made.rows, made.queries) >= 0.95
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+@pytest.mark.parametrize(
+    ("method", "setting"), [("gpu_ivfpq", "n_probes"), ("gpu_cagra", "itopk_size")]
+)
+def test_queries_far_from_every_row_get_more_effort(db, method, setting, metric):
+    made = datasets.embeddings(40_000, 64, latent_width=24, query_count=8 * QUERIES)
+    # Like a question, a blend is not near any one row.
+    blends = made.queries.reshape(QUERIES, 8, -1).sum(axis=1)
+    datasets.normalize(blends)
+    blends += np.random.default_rng(1).standard_normal(blends.shape, np.float32) / 6
+    datasets.normalize(blends)
+    items = Items(db, method, metric).create(made.rows).index()
+    stretched = items.recall_among(made.rows, blends)
+    assert stretched >= 0.94
+    usual = analyze(db, items.query(), literal(blends[0]))["Search Effort"]
+    db.execute(f"SET ann.{setting} = {usual}")
+    assert items.recall_among(made.rows, blends) < stretched - 0.01

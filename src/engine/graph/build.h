@@ -77,7 +77,7 @@ static inline AnnWalk ann_graph_walk(uint32_t beam, uint32_t width, uint32_t deg
 {
     uint32_t most = ANN_MIN(ANN_STEP_ROWS / degree, ANN_MAX_SEARCH_WIDTH);
 
-    return (AnnWalk){beam, ANN_MIN(width ? width : ANN_DIV_CEIL(beam, 4), most), NULL};
+    return (AnnWalk){.beam = beam, .width = ANN_MIN(width ? width : ANN_DIV_CEIL(beam, 4), most)};
 }
 
 #endif

@@ -23,6 +23,8 @@
 #define USUAL_RECALL 0.98F
 #define FINE_STEP 1.2
 #define COARSE_STEP 1.5
+/* Of the queries like the rows, this share will stretch. */
+#define STRETCHING_SHARE 0.6
 
 /* Fills rows [first_k, end_k) of the settings. */
 typedef struct Trial {
@@ -36,6 +38,8 @@ typedef struct Trial {
     uint32_t last_beam;
     double last_recalls[ANN_CALIBRATED_KS];
     float *best_recalls;
+    float margins[ANN_CALIBRATED_KS];
+    float last_margins[ANN_CALIBRATED_KS];
 } Trial;
 
 static void search_piece(AnnQueue *queue, const void *context, const AnnBatch *piece, size_t first)
@@ -45,6 +49,24 @@ static void search_piece(AnnQueue *queue, const void *context, const AnnBatch *p
 
     walk.avoided = trial->build->sample.held_out + first;
     queue->device->graph_search(queue, &trial->graph, &walk, piece);
+}
+
+/* From how far the beam reached past each k. */
+static void measure_margins(Trial *trial, const AnnBatch *batch)
+{
+    size_t count = ANN_MIN(batch->n_queries, ANN_MARGIN_QUERIES);
+    float margins[ANN_MARGIN_QUERIES];
+
+    memcpy(trial->last_margins, trial->margins, sizeof(trial->margins));
+    for (size_t i = trial->first_k; i < trial->end_k && ann_calibrated_ks[i] <= batch->k; i++) {
+        for (size_t q = 0; q < count; q++) {
+            const AnnHit *hits = batch->hits + q * batch->k;
+
+            margins[q] = ann_margin_between(batch->score, hits[ann_calibrated_ks[i] - 1].key,
+                                            hits[batch->k - 1].key, trial->truth.norms[q]);
+        }
+        trial->margins[i] = ann_choose_margin(margins, count, STRETCHING_SHARE);
+    }
 }
 
 static void remove_twins(AnnHit *hits, size_t n_hits, const AnnTwins *twins)
@@ -140,15 +162,20 @@ static bool can_prove_more(const AnnSetting *settings, size_t n_queries, uint32_
 }
 
 /* Between two beams, the share of rows missed falls about as a power of the beam. */
-static uint32_t narrow_beam(const Trial *trial, double last_recall, double recall, double target)
+static AnnSetting narrow_beam(const Trial *trial, size_t k_number, AnnSetting setting,
+                              double recall, double target)
 {
-    if (last_recall <= 0 || last_recall >= target)
-        return trial->walk.beam;
+    double last_recall = trial->last_recalls[k_number];
+    double last_margin = trial->last_margins[k_number];
+
+    if (setting.window != ann_calibrated_ks[k_number] || last_recall <= 0 || last_recall >= target)
+        return setting;
 
     double share = log((1 - last_recall) / (1 - target)) / log((1 - last_recall) / (1 - recall));
+    double beam = trial->last_beam * pow((double)setting.breadth / trial->last_beam, share);
 
-    return (uint32_t)ceil(trial->last_beam *
-                          pow((double)trial->walk.beam / trial->last_beam, share));
+    return (AnnSetting){(uint32_t)ceil(beam), setting.window,
+                        (float)(last_margin + share * (setting.margin - last_margin))};
 }
 
 static void offer_setting(const Trial *trial, size_t k_number, AnnSetting setting, double recall)
@@ -156,11 +183,11 @@ static void offer_setting(const Trial *trial, size_t k_number, AnnSetting settin
     AnnSetting *settings = trial->build->segment->info.calibration.settings[k_number];
 
     for (size_t r = 0; r < ANN_CALIBRATED_RECALLS && ann_calibrated_recalls[r] <= recall; r++) {
-        if (setting.window == ann_calibrated_ks[k_number])
-            setting.breadth = narrow_beam(trial, trial->last_recalls[k_number], recall,
-                                          ann_calibrated_recalls[r]);
-        if (settings[r].breadth == 0 || cost(trial, setting) < cost(trial, settings[r]))
-            settings[r] = setting;
+        AnnSetting narrowed =
+            narrow_beam(trial, k_number, setting, recall, ann_calibrated_recalls[r]);
+
+        if (settings[r].breadth == 0 || cost(trial, narrowed) < cost(trial, settings[r]))
+            settings[r] = narrowed;
     }
 }
 
@@ -178,7 +205,7 @@ static bool choose_settings(Trial *trial, const AnnBatch *batch, size_t k_number
     for (size_t q = 0; q < batch->n_queries; q++)
         add_if_telling(&tally, &trial->truth, q, batch->hits + q * batch->k, k);
     for (size_t w = 0; w < WINDOWS && tally.n_queries > 0; w++) {
-        AnnSetting setting = {trial->walk.beam, tally.windows[w]};
+        AnnSetting setting = {trial->walk.beam, tally.windows[w], trial->margins[k_number]};
         double recall = ann_safe_recall(tally.sums[w], tally.squares[w], tally.n_queries, k);
 
         offer_setting(trial, k_number, setting, recall);
@@ -207,6 +234,7 @@ static bool try_beam(Trial *trial, uint32_t beam)
     batch.estimates = ann_encoding_is_coarse(trial->graph.flat.encoding);
     if (ann_sample_search(sample, search_piece, trial, &batch))
         return false;
+    measure_margins(trial, &batch);
     for (size_t q = 0; q < batch.n_queries; q++) {
         if (truth.twins[q].is_unfit)
             remove_twins(batch.hits + q * beam, beam, &truth.twins[q]);

@@ -16,6 +16,7 @@ static void run_trial(AnnScope *scope, const AnnPqBuild *build, const AnnFlat *f
     AnnCalibration *calibration = &build->segment->info.calibration;
     AnnSample sample = ann_trial_sample(build);
 
+    trial->margins = ann_scope_host(scope, sizeof(float) * build->shape->n_lists);
     if (ann_truth_find(scope, &sample, flat, ann_calibrated_ks[end - 1], &trial->truth) ||
         ann_trial_rank_neighbours(build, positions, trial))
         return;
@@ -50,7 +51,7 @@ static void measure_exact_windows(AnnPqBuild *build, AnnTrial trial)
 {
     ANN_SCOPED AnnScope scope = {.queue = build->queue};
     AnnCalibration *calibration = &build->segment->info.calibration;
-    AnnProbe probe = {true, build->shape->n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32};
+    AnnProbe probe = {true, build->shape->n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32, 0};
 
     trial.truth.n_queries = EXACT_QUERIES;
 

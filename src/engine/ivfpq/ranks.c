@@ -6,6 +6,8 @@
 
 /* The share of neighbours whose lists are not worth probing: well below any calibrated miss. */
 #define UNPROBED_SHARE 2e-4
+/* Of the queries like the rows, this share will stretch. */
+#define STRETCHING_SHARE 0.25
 #define TABLE_BITS 12
 #define TABLE_SLOTS (1 << TABLE_BITS)
 /* In place of a neighbour's number. */
@@ -46,17 +48,18 @@ static uint32_t rank_list(const float *scores, uint32_t n_lists, uint32_t list)
     return rank;
 }
 
-/* scores holds the query's products with the centroids. norms2 is NULL under inner product. */
+/* Turns the query's products with the centroids into scores. norms2 is NULL under inner product. */
 static void rank_query_lists(const AnnPqBuild *build, const AnnTrial *trial, size_t query,
                              float *scores, const float *norms2)
 {
     AnnNeighbour *neighbours = ann_truth_neighbours(&trial->truth, query);
     uint32_t n_lists = build->shape->n_lists;
+    float norm = trial->truth.norms[query];
     Table ranks;
 
     clear_table(&ranks);
     for (size_t list = 0; list < n_lists; list++)
-        scores[list] = (norms2 ? norms2[list] : 0) - 2 * scores[list];
+        scores[list] = norms2 ? norm * norm + norms2[list] - 2 * scores[list] : -scores[list];
     for (size_t i = 0; i < trial->truth.n_neighbours; i++) {
         uint32_t list = build->lists[neighbours[i].row];
         size_t slot = find_slot(&ranks, list);
@@ -66,6 +69,26 @@ static void rank_query_lists(const AnnPqBuild *build, const AnnTrial *trial, siz
             ranks.values[slot] = rank_list(scores, n_lists, list);
         }
         neighbours[i].probe_rank = ranks.values[slot];
+    }
+}
+
+/* Sorts some queries' scores. */
+static void measure_margins(const AnnPqBuild *build, const AnnTrial *trial, float *scores)
+{
+    size_t n_lists = build->shape->n_lists;
+    size_t count = ANN_MIN(trial->truth.n_queries, ANN_MARGIN_QUERIES);
+
+#pragma omp parallel for
+    for (size_t q = 0; q < count; q++)
+        ann_sort_floats(scores + q * n_lists, n_lists);
+#pragma omp parallel for
+    for (size_t rank = 0; rank < n_lists; rank++) {
+        float margins[ANN_MARGIN_QUERIES];
+
+        for (size_t q = 0; q < count; q++)
+            margins[q] = ann_margin_between(ann_frame_score(build->frame), scores[q * n_lists],
+                                            scores[q * n_lists + rank], trial->truth.norms[q]);
+        trial->margins[rank] = ann_choose_margin(margins, count, STRETCHING_SHARE);
     }
 }
 
@@ -96,6 +119,7 @@ static AnnStatus rank_lists(const AnnPqBuild *build, const AnnTrial *trial)
 #pragma omp parallel for schedule(dynamic, 8)
     for (size_t q = 0; q < trial->truth.n_queries; q++)
         rank_query_lists(build, trial, q, scores + q * n_lists, norms2);
+    measure_margins(build, trial, scores);
     return ANN_OK;
 }
 

@@ -82,7 +82,7 @@ float ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, 
     for (size_t cell = 0; grid.n_queries > 0 && cell < (size_t)RUNGS * RUNGS; cell++) {
         size_t w = cell / RUNGS;
         size_t p = cell % RUNGS;
-        AnnSetting setting = {grid.probes[p], grid.windows[w]};
+        AnnSetting setting = {grid.probes[p], grid.windows[w], trial->margins[grid.probes[p] - 1]};
         double recall = ann_safe_recall(grid.sums[w][p], grid.squares[w][p], grid.n_queries, k);
 
         for (size_t r = 0; r < ANN_CALIBRATED_RECALLS && ann_calibrated_recalls[r] <= recall; r++)

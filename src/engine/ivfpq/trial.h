@@ -14,11 +14,13 @@
 
 typedef struct AnnTrial {
     AnnTruth truth;
+    float *margins; /* [n_lists]: margins[p - 1] goes with p probes */
     uint32_t max_probes;
     uint32_t max_window;
 } AnnTrial;
 
-/* Sets the neighbours' ranks, and max_probes. positions is the inverse of build->order. */
+/* Sets the neighbours' ranks, the margins and max_probes. positions is the inverse of build->order.
+ */
 AnnStatus ann_trial_rank_neighbours(const AnnPqBuild *build, const uint32_t *positions,
                                     AnnTrial *trial);
 /*

@@ -1,6 +1,7 @@
 #include "engine/support/sample.h"
 
 #include "device/formulas.h"
+#include "engine/support/sampling.h"
 
 /* Elements compared between checks for cancellation, on a CPU. */
 #define WORK_PER_STEP ((size_t)1 << 35)
@@ -102,6 +103,19 @@ double ann_safe_recall(double sum, double squares, size_t n_queries, uint32_t k)
     double misses = k - mean + MARGIN * sqrt(variance / n) + UNSEEN_MISSES / n;
 
     return 1 - misses / k / MISS_BUDGET;
+}
+
+float ann_margin_between(AnnScore score, float anchor, float key, float query_norm)
+{
+    float margin = (key - anchor) / ann_stretch_unit(score, anchor, query_norm);
+
+    return isfinite(margin) ? margin : 0;
+}
+
+float ann_choose_margin(float *margins, size_t count, double share)
+{
+    ann_sort_floats(margins, count);
+    return margins[(size_t)(share * (double)count)];
 }
 
 void ann_fill_ladder(uint32_t *ladder, size_t n_rungs, uint32_t first, uint32_t last)

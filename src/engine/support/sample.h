@@ -5,6 +5,8 @@
 #include "engine/frame.h"
 #include "engine/support/scope.h"
 
+#define ANN_MARGIN_QUERIES 128
+
 typedef struct AnnSample {
     AnnQueue *queue;
     const atomic_bool *cancelled;
@@ -32,6 +34,10 @@ AnnStatus ann_sample_search(const AnnSample *sample, AnnPieceSearch *search, con
 
 /* A recall that real queries can count on, given sums over n queries of how many each found. */
 double ann_safe_recall(double sum, double squares, size_t n_queries, uint32_t k);
+/* The margin that stretches from the anchor to the key, or 0 where none does. */
+float ann_margin_between(AnnScore score, float anchor, float key, float query_norm);
+/* The margin within which this share of the queries would have stretched. Sorts theirs. */
+float ann_choose_margin(float *margins, size_t count, double share);
 /* Whole numbers from first to last, as evenly spaced in ratio as they can be. */
 void ann_fill_ladder(uint32_t *ladder, size_t n_rungs, uint32_t first, uint32_t last);
 

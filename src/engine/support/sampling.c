@@ -46,6 +46,11 @@ static int compare_floats(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+void ann_sort_floats(float *values, size_t count)
+{
+    qsort(values, count, sizeof(float), compare_floats);
+}
+
 float ann_sample_quantile(AnnRandom *random, const float *values, size_t stride, uint32_t count,
                           double fraction)
 {
@@ -53,7 +58,7 @@ float ann_sample_quantile(AnnRandom *random, const float *values, size_t stride,
 
     for (size_t i = 0; i < QUANTILE_SAMPLE; i++)
         sample[i] = values[ann_random_below(random, count) * stride];
-    qsort(sample, QUANTILE_SAMPLE, sizeof(float), compare_floats);
+    ann_sort_floats(sample, QUANTILE_SAMPLE);
     return sample[(size_t)(fraction * (QUANTILE_SAMPLE - 1))];
 }
 

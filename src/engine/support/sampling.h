@@ -14,6 +14,7 @@ float ann_random_normal(AnnRandom *random);
 /* The numbers below count, in random order. */
 void ann_random_permutation(AnnRandom *random, uint32_t *numbers, uint32_t count);
 
+void ann_sort_floats(float *values, size_t count);
 /* Estimates a quantile of values[0], values[stride], ... from a sample. count is positive. */
 float ann_sample_quantile(AnnRandom *random, const float *values, size_t stride, uint32_t count,
                           double fraction);

@@ -186,6 +186,7 @@ AnnStatus ann_truth_find(AnnScope *scope, const AnnSample *sample, const AnnFlat
         ann_scope_host(scope, sizeof(AnnNeighbour) * truth->n_queries * truth->n_neighbours);
     truth->twins = ann_scope_host(scope, sizeof(AnnTwins) * truth->n_queries);
     truth->blurs = ann_scope_host(scope, sizeof(AnnBlur) * truth->n_queries);
+    truth->norms = ann_scope_host(scope, sizeof(float) * truth->n_queries);
     if (ann_sample_search(sample, search_flat, flat, &batch))
         return queue->error.status;
     if (has_products(batch.score) && is_blurred(&batch)) {
@@ -197,6 +198,8 @@ AnnStatus ann_truth_find(AnnScope *scope, const AnnSample *sample, const AnnFlat
         const AnnHit *hits = batch.hits + q * batch.k;
 
         truth->blurs[q] = (AnnBlur){hits[0].slack, hits[batch.k - 1].key};
+        truth->norms[q] =
+            (float)ann_frame_norm(sample->frame, truth->queries + q * sample->frame->dims);
     }
     if (queue->error.status || settle_hits(sample, &batch))
         return queue->error.status;

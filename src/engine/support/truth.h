@@ -39,6 +39,7 @@ typedef struct AnnTruth {
     AnnNeighbour *neighbours; /* [n_queries][n_neighbours], nearest first, without the twins */
     AnnTwins *twins;          /* [n_queries] */
     AnnBlur *blurs;           /* [n_queries] */
+    float *norms;             /* of the queries */
 } AnnTruth;
 
 static inline bool ann_is_twin(const AnnTwins *twins, uint32_t row)

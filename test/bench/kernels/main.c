@@ -333,8 +333,8 @@ static void measure_pq(uint32_t pq_dim)
     (void)snprintf(name, sizeof(name), "pq_encode, pq_dim %u", pq_dim);
     measure(name, pq_encode, 1e-6 * N_ROWS, "Mrows");
     measure_probe("100 probes", (AnnProbe){.n_probes = 100});
-    measure_probe("100 probes, fp32", (AnnProbe){false, 100, ANN_DTYPE_FP32, ANN_DTYPE_FP32});
-    measure_probe("100 probes, fp8", (AnnProbe){false, 100, ANN_DTYPE_FP8, ANN_DTYPE_FP16});
+    measure_probe("100 probes, fp32", (AnnProbe){false, 100, ANN_DTYPE_FP32, ANN_DTYPE_FP32, 0});
+    measure_probe("100 probes, fp8", (AnnProbe){false, 100, ANN_DTYPE_FP8, ANN_DTYPE_FP16, 0});
     probe = (AnnProbe){.exact = true};
     (void)snprintf(name, sizeof(name), "pq_search, pq_dim %u, exact", pq_dim);
     measure_search(name, pq_search, 1, 32);

@@ -14,43 +14,46 @@ typedef struct PqCase {
     uint32_t k;
     uint32_t n_probes;
     uint32_t dead_percent;
+    float margin;
 } PqCase;
 
 static const PqCase cases[] = {
-    {"no rows", {0, 8, 2, 4, 8, 8, SUBSPACE, DATA_NORMAL}, 2, 3, 1, 0},
-    {"no queries", {50, 8, 2, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 0, 3, 1, 0},
-    {"no probes", {50, 8, 2, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 2, 3, 0, 0},
-    {"one row", {1, 1, 1, 1, 4, 0, SUBSPACE, DATA_NORMAL}, 1, 5, 1, 0},
-    {"usual shape", {300, 768, 12, 96, 8, 768, SUBSPACE, DATA_NORMAL}, 1, 20, 5, 0},
-    {"sliced float32 table", {200, 768, 5, 192, 8, 128, SUBSPACE, DATA_NORMAL}, 3, 20, 3, 10},
-    {"4 bits", {3000, 70, 40, 35, 4, 70, SUBSPACE, DATA_NORMAL}, 9, 10, 9, 20},
-    {"5 bits", {2000, 100, 30, 37, 5, 25, SUBSPACE, DATA_NORMAL}, 5, 10, 7, 0},
-    {"6 bits", {2000, 45, 30, 45, 6, 0, SUBSPACE, DATA_NORMAL}, 2, 10, 7, 0},
-    {"7 bits", {500, 257, 10, 67, 7, 66, SUBSPACE, DATA_NORMAL}, 3, 10, 4, 0},
-    {"padded, no rotation", {1000, 31, 10, 3, 8, 0, SUBSPACE, DATA_NORMAL}, 3, 10, 4, 0},
-    {"mostly padding", {500, 9, 10, 8, 5, 4, SUBSPACE, DATA_NORMAL}, 3, 10, 4, 0},
-    {"list codebooks", {1500, 64, 20, 4, 8, 64, CLUSTER, DATA_NORMAL}, 5, 10, 6, 20},
-    {"list codebooks, 5 bits", {1500, 77, 20, 39, 5, 0, CLUSTER, DATA_NORMAL}, 1, 40, 20, 0},
-    {"list codebooks, sliced", {100, 900, 4, 450, 8, 50, CLUSTER, DATA_NORMAL}, 2, 10, 3, 0},
-    {"most subspaces", {35, 16000, 2, 16000, 7, 16, SUBSPACE, DATA_NORMAL}, 2, 5, 2, 0},
-    {"longest subspace", {70, 16000, 3, 1, 4, 0, SUBSPACE, DATA_NORMAL}, 3, 5, 2, 0},
-    {"most lists", {20000, 6, ANN_MAX_LISTS, 3, 4, 6, SUBSPACE, DATA_NORMAL}, 2, 30, 3000, 0},
-    {"one long list", {70000, 8, 1, 8, 4, 8, SUBSPACE, DATA_NORMAL}, 1, 25, 1, 10},
-    {"several passes", {100, 4, 4, 2, 4, 4, SUBSPACE, DATA_NORMAL}, 2100, 3, 2, 0},
-    {"k of 1", {5000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 5, 1, 12, 10},
-    {"large batch of 8", {400, 4, 9, 2, 4, 4, SUBSPACE, DATA_NORMAL}, 1000, 8, 8, 50},
-    {"k of 500", {20000, 8, 50, 8, 4, 8, SUBSPACE, DATA_NORMAL}, 2, 500, 45, 5},
-    {"k of 2049", {70000, 6, 50, 6, 4, 0, SUBSPACE, DATA_NORMAL}, 2, 2049, 50, 5},
-    {"k beyond all rows", {6000, 8, 20, 4, 4, 8, CLUSTER, DATA_NORMAL}, 2, 7000, 12, 5},
-    {"nearly all dead", {6000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 3, 40, 12, 99},
-    {"all dead", {6000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 3, 40, 12, 100},
-    {"tiny", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_TINY}, 4, 600, 4, 0},
-    {"vanishing", {200, 8, 10, 4, 4, 8, SUBSPACE, DATA_VANISHING}, 4, 200, 10, 0},
-    {"huge", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_HUGE}, 4, 600, 4, 0},
-    {"huge list codebooks", {600, 24, 10, 12, 6, 24, CLUSTER, DATA_HUGE}, 4, 10, 4, 0},
-    {"uneven", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_UNEVEN}, 12, 600, 4, 0},
-    {"far from the origin", {600, 8, 10, 8, 8, 8, SUBSPACE, DATA_OFFSET}, 4, 600, 4, 0},
-    {"ties", {20000, 8, 3, 4, 4, 0, SUBSPACE, DATA_TIES}, 3, 50, 3, 10},
+    {"no rows", {0, 8, 2, 4, 8, 8, SUBSPACE, DATA_NORMAL}, 2, 3, 1, 0, 0},
+    {"no queries", {50, 8, 2, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 0, 3, 1, 0, 0},
+    {"no probes", {50, 8, 2, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 2, 3, 0, 0, 0},
+    {"one row", {1, 1, 1, 1, 4, 0, SUBSPACE, DATA_NORMAL}, 1, 5, 1, 0, 0},
+    {"usual shape", {300, 768, 12, 96, 8, 768, SUBSPACE, DATA_NORMAL}, 1, 20, 5, 0, 0},
+    {"sliced float32 table", {200, 768, 5, 192, 8, 128, SUBSPACE, DATA_NORMAL}, 3, 20, 3, 10, 0},
+    {"4 bits", {3000, 70, 40, 35, 4, 70, SUBSPACE, DATA_NORMAL}, 9, 10, 9, 20, 0},
+    {"5 bits", {2000, 100, 30, 37, 5, 25, SUBSPACE, DATA_NORMAL}, 5, 10, 7, 0, 0},
+    {"6 bits", {2000, 45, 30, 45, 6, 0, SUBSPACE, DATA_NORMAL}, 2, 10, 7, 0, 0},
+    {"7 bits", {500, 257, 10, 67, 7, 66, SUBSPACE, DATA_NORMAL}, 3, 10, 4, 0, 0},
+    {"padded, no rotation", {1000, 31, 10, 3, 8, 0, SUBSPACE, DATA_NORMAL}, 3, 10, 4, 0, 0},
+    {"mostly padding", {500, 9, 10, 8, 5, 4, SUBSPACE, DATA_NORMAL}, 3, 10, 4, 0, 0},
+    {"list codebooks", {1500, 64, 20, 4, 8, 64, CLUSTER, DATA_NORMAL}, 5, 10, 6, 20, 0},
+    {"list codebooks, 5 bits", {1500, 77, 20, 39, 5, 0, CLUSTER, DATA_NORMAL}, 1, 40, 20, 0, 0},
+    {"list codebooks, sliced", {100, 900, 4, 450, 8, 50, CLUSTER, DATA_NORMAL}, 2, 10, 3, 0, 0},
+    {"most subspaces", {35, 16000, 2, 16000, 7, 16, SUBSPACE, DATA_NORMAL}, 2, 5, 2, 0, 0},
+    {"longest subspace", {70, 16000, 3, 1, 4, 0, SUBSPACE, DATA_NORMAL}, 3, 5, 2, 0, 0},
+    {"most lists", {20000, 6, ANN_MAX_LISTS, 3, 4, 6, SUBSPACE, DATA_NORMAL}, 2, 30, 3000, 0, 0},
+    {"one long list", {70000, 8, 1, 8, 4, 8, SUBSPACE, DATA_NORMAL}, 1, 25, 1, 10, 0},
+    {"several passes", {100, 4, 4, 2, 4, 4, SUBSPACE, DATA_NORMAL}, 2100, 3, 2, 0, 0},
+    {"k of 1", {5000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 5, 1, 12, 10, 0},
+    {"large batch of 8", {400, 4, 9, 2, 4, 4, SUBSPACE, DATA_NORMAL}, 1000, 8, 8, 50, 0},
+    {"k of 500", {20000, 8, 50, 8, 4, 8, SUBSPACE, DATA_NORMAL}, 2, 500, 45, 5, 0},
+    {"k of 2049", {70000, 6, 50, 6, 4, 0, SUBSPACE, DATA_NORMAL}, 2, 2049, 50, 5, 0},
+    {"k beyond all rows", {6000, 8, 20, 4, 4, 8, CLUSTER, DATA_NORMAL}, 2, 7000, 12, 5, 0},
+    {"nearly all dead", {6000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 3, 40, 12, 99, 0},
+    {"all dead", {6000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 3, 40, 12, 100, 0},
+    {"tiny", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_TINY}, 4, 600, 4, 0, 0},
+    {"vanishing", {200, 8, 10, 4, 4, 8, SUBSPACE, DATA_VANISHING}, 4, 200, 10, 0, 0},
+    {"huge", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_HUGE}, 4, 600, 4, 0, 0},
+    {"huge list codebooks", {600, 24, 10, 12, 6, 24, CLUSTER, DATA_HUGE}, 4, 10, 4, 0, 0},
+    {"uneven", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_UNEVEN}, 12, 600, 4, 0, 0},
+    {"far from the origin", {600, 8, 10, 8, 8, 8, SUBSPACE, DATA_OFFSET}, 4, 600, 4, 0, 0},
+    {"ties", {20000, 8, 3, 4, 4, 0, SUBSPACE, DATA_TIES}, 3, 50, 3, 10, 0},
+    {"stretched", {900, 8, 60, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 40, 900, 3, 10, 1.5F},
+    {"stretched list codebooks", {900, 8, 60, 4, 4, 8, CLUSTER, DATA_NORMAL}, 40, 900, 9, 0, 4},
 };
 
 static const AnnProbe precisions[] = {
@@ -191,6 +194,14 @@ static double nth_lowest(const double *values, size_t count, long n)
     return sorted[n];
 }
 
+static double stretch_limit(const PqRun *run, const double *scores)
+{
+    double lowest = nth_lowest(scores, run->index.host.n_lists, 0);
+
+    return lowest +
+           run->input->margin * (run->score == ANN_SCORE_DOT ? run->query_norm : fmax(lowest, 0));
+}
+
 /* Lists whose scores are within rounding of the last probed one may go either way. */
 static Presence *probed_lists(const PqRun *run, const float *query, double *scores)
 {
@@ -209,8 +220,13 @@ static Presence *probed_lists(const PqRun *run, const float *query, double *scor
         highs[list] = 2 * scores[list] - lows[list];
     }
 
-    double last_high = nth_lowest(highs, host->n_lists, (long)run->input->n_probes - 1);
-    double next_low = nth_lowest(lows, host->n_lists, run->input->n_probes);
+    long least = run->input->n_probes;
+    long most = ann_stretch_most(run->input->n_probes, run->input->margin, host->n_lists);
+    double stretches_to = fmin(stretch_limit(run, lows), nth_lowest(lows, host->n_lists, most));
+    double may_stretch_to =
+        fmin(stretch_limit(run, highs), nth_lowest(highs, host->n_lists, most - 1));
+    double last_high = fmax(nth_lowest(highs, host->n_lists, least - 1), may_stretch_to);
+    double next_low = fmax(nth_lowest(lows, host->n_lists, least), stretches_to);
 
     for (size_t list = 0; list < host->n_lists; list++)
         presence[list] = lows[list] > last_high   ? ROW_EXCLUDED
@@ -329,6 +345,7 @@ static AnnHit *search_on(Rig rig, const PqRun *run)
         AnnProbe probe = precisions[i];
 
         probe.n_probes = input->n_probes;
+        probe.margin = input->margin;
         EXPECT(rig.device->pq_search(rig.queue, &index, &probe, &batch) == ANN_OK, "%s",
                rig.queue->error.message);
     }

@@ -20,23 +20,27 @@ typedef struct WalkCase {
     uint32_t k;
     uint32_t dead_percent;
     uint32_t n_queries;
+    float margin;
 } WalkCase;
 
 static const WalkCase model_cases[] = {
-    {"smallest", 3, 1, 4, 1, 0, 4, 1, 4, 0, 3},
-    {"narrow", 3000, 4, 5, 2, 9, 7, 1, 5, 0, 40},
-    {"usual", 20000, 24, 32, 100, 900, 100, 13, 20, 30, 9},
-    {"nearly all dead", 5000, 8, 16, 9, 50, 700, 9, 30, 99, 3},
-    {"long lists of entries", 9000, 8, 8, 5, 8000, 30, 4, 30, 0, 3},
-    {"largest", 40000, 6, 128, ANN_MAX_ROOTS, 999, ANN_MAX_BEAM, 8, ANN_MAX_BEAM, 5, 2},
-    {"widest steps", 30000, 6, 16, 20, 99, 900, ANN_MAX_SEARCH_WIDTH, 600, 0, 2},
-    {"widest rows", 2500, ANN_MAX_DIMS, 32, 20, 99, ANN_MAX_BEAM, 32, 10, 0, 1},
-    {"several passes", 300, 2, 4, 3, 9, 8, 2, 3, 10, 2100},
+    {"smallest", 3, 1, 4, 1, 0, 4, 1, 4, 0, 3, 0},
+    {"narrow", 3000, 4, 5, 2, 9, 7, 1, 5, 0, 40, 0},
+    {"usual", 20000, 24, 32, 100, 900, 100, 13, 20, 30, 9, 0},
+    {"nearly all dead", 5000, 8, 16, 9, 50, 700, 9, 30, 99, 3, 0},
+    {"long lists of entries", 9000, 8, 8, 5, 8000, 30, 4, 30, 0, 3, 0},
+    {"largest", 40000, 6, 128, ANN_MAX_ROOTS, 999, ANN_MAX_BEAM, 8, ANN_MAX_BEAM, 5, 2, 0},
+    {"widest steps", 30000, 6, 16, 20, 99, 900, ANN_MAX_SEARCH_WIDTH, 600, 0, 2, 0},
+    {"widest rows", 2500, ANN_MAX_DIMS, 32, 20, 99, ANN_MAX_BEAM, 32, 10, 0, 1, 0},
+    {"several passes", 300, 2, 4, 3, 9, 8, 2, 3, 10, 2100, 0},
+    {"stretched a little", 20000, 24, 32, 100, 900, 20, 5, 12, 30, 40, 0.02F},
+    {"stretched in full", 20000, 24, 16, 9, 90, 20, 5, 100, 30, 9, 0.5F},
+    {"stretched to the largest", 9000, 6, 32, 20, 99, 600, 32, 1500, 5, 2, 0.2F},
 };
 
 /* The beam holds every row, so the walk must find what a flat search does. */
-static const WalkCase whole_case = {"whole", 500, 150, 32, 7, 40, 512, 8, 400, 10, 4};
-static const WalkCase errand_case = {"errands", 2500, 400, 32, 20, 200, 60, 16, 25, 10, 40};
+static const WalkCase whole_case = {"whole", 500, 150, 32, 7, 40, 512, 8, 400, 10, 4, 0};
+static const WalkCase errand_case = {"errands", 2500, 400, 32, 20, 200, 60, 16, 25, 10, 40, 0.02F};
 
 /* Arrays on the host and, in `graph` and `batch`, on the tested device. */
 typedef struct Scene {
@@ -76,7 +80,8 @@ static void make_graph(Scene *scene)
 
 static Scene make_scene(const WalkCase *shape, Coding coding)
 {
-    Scene scene = {.shape = shape, .walk = {shape->beam, shape->width, NULL}};
+    Scene scene = {.shape = shape,
+                   .walk = {shape->beam, shape->width, NULL, shape->margin, shape->beam / 3}};
 
     scene.rows = random_rows(coding, DATA_NORMAL, shape->n_rows, shape->dims);
     scene.dead = random_bitmap(shape->n_rows, shape->dead_percent);
@@ -127,8 +132,16 @@ static int compare_hits(const void *left, const void *right)
 
 static size_t model_sort(Model *model)
 {
+    const AnnWalk *walk = &model->scene->walk;
+    size_t count = ANN_MIN(model->n_scored, walk->beam);
+
     qsort(model->scored, model->n_scored, sizeof(AnnHit), compare_hits);
-    return model->n_scored = ANN_MIN(model->n_scored, model->scene->walk.beam);
+    while (count < ANN_MIN(model->n_scored, ann_walk_most(walk)) &&
+           model->scored[count].key <= ann_stretch_limit(ANN_SCORE_HAMMING,
+                                                         model->scored[walk->anchor].key, 0,
+                                                         walk->margin))
+        count++;
+    return model->n_scored = count;
 }
 
 static void model_walk(Model *model)
