@@ -14,6 +14,8 @@
 
 /* One prepares a batch while the other's runs. More would only make the batches smaller. */
 #define GPU_SERVERS 2
+/* The longest that one index's batch holds up another's. */
+#define MAX_TURN_NS (5 * ANN_NS_PER_MS)
 /* They share cores with busy backends, so there are several, in case one is kept waiting. */
 #define CORES_PER_ERRAND_SERVER 4
 #define MAX_ERRAND_SERVERS 4
@@ -26,6 +28,7 @@
 
 typedef struct Server {
     AnnQueue *queue;
+    int64_t turn_end_ns;
     AnnFlights *flights;           /* in the errands' lane */
     _Atomic int64_t busy_since_ns; /* 0 while idle */
 } Server;
@@ -34,6 +37,39 @@ static AnnRegion region;
 static Server servers[ANN_N_LANES * MAX_SERVERS];
 static atomic_uint n_servers;
 static uint32_t n_sharing; /* threads that split a lane's waiting slots */
+static struct {
+    _Atomic int64_t free_ns;
+    _Atomic int64_t length_ns;
+} turn;
+
+/*
+ * Exact batches that overlap share a GPU's bandwidth, while one of twice the size reads the rows
+ * only once. So after an exact batch, servers take turns, and each takes all that has come in.
+ */
+static void take_turn(Server *server)
+{
+    for (;; sched_yield()) {
+        int64_t free_ns = atomic_load(&turn.free_ns);
+        int64_t now_ns = ann_clock_ns();
+
+        server->turn_end_ns = now_ns + atomic_load(&turn.length_ns);
+        if (now_ns >= free_ns &&
+            atomic_compare_exchange_strong(&turn.free_ns, &free_ns, server->turn_end_ns))
+            return;
+    }
+}
+
+static void end_turn(const Server *server)
+{
+    atomic_compare_exchange_strong(&turn.free_ns, &(int64_t){server->turn_end_ns}, 0);
+}
+
+/* A little shorter than the batch, so that the next one is prepared when the GPU comes free. */
+static void size_turns(const AnnSearchResult *result)
+{
+    atomic_store(&turn.length_ns,
+                 result->exact ? ANN_MIN(result->engine_ns * 3LL / 4, MAX_TURN_NS) : 0);
+}
 
 static bool can_share_batch(const AnnSearchRequest *a, const AnnSearchRequest *b)
 {
@@ -44,8 +80,9 @@ static bool can_share_batch(const AnnSearchRequest *a, const AnnSearchRequest *b
     return memcmp(a, &other, sizeof(other)) == 0;
 }
 
-static void answer(AnnQueue *queue, AnnSlot **slots, uint32_t n_slots)
+static void answer(const Server *server, AnnSlot **slots, uint32_t n_slots)
 {
+    AnnQueue *queue = server->queue;
     const float *queries[ANN_N_SLOTS];
     AnnSearchResult *results[ANN_N_SLOTS];
     AnnCandidate *candidates[ANN_N_SLOTS];
@@ -67,6 +104,9 @@ static void answer(AnnQueue *queue, AnnSlot **slots, uint32_t n_slots)
         ann_search(queue, resident, &batch, &error);
         ann_resident_put(resident);
     }
+    if (error.status == ANN_OK)
+        size_turns(results[0]);
+    end_turn(server);
     for (uint32_t i = 0; i < n_slots; i++) {
         slots[i]->status = error.status;
         ann_slot_finish(slots[i]);
@@ -96,16 +136,20 @@ static void *serve_batches(void *argument)
     AnnSlot *taken[ANN_N_SLOTS];
 
     for (;;) {
+        if (is_gpu)
+            take_turn(server);
+
         uint32_t n_taken = ann_slots_take(region.data, ANN_LANE_BATCHES, n_sharing, taken);
 
         if (n_taken == 0) {
+            end_turn(server);
             ann_slots_await(region.data, ANN_LANE_BATCHES, is_gpu ? GPU_POLL_NS : 0);
             continue;
         }
         atomic_store_explicit(&server->busy_since_ns, ann_clock_ns(), memory_order_relaxed);
         for (uint32_t first = 0, n_batch; first < n_taken; first += n_batch) {
             n_batch = gather_batch(taken + first, n_taken - first);
-            answer(server->queue, taken + first, n_batch);
+            answer(server, taken + first, n_batch);
         }
         atomic_store_explicit(&server->busy_since_ns, 0, memory_order_relaxed);
     }
