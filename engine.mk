@@ -30,13 +30,15 @@ $(OBJ_DIR)/bench-engine: $(call native_objects,test/bench/engine/main.c) $(ENGIN
 
 # sudo changes PATH, and "sudo make install" must still find what "make" found.
 NVCC ?= $(or $(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc))
-CUDA_ARCHS ?= 80 86 90
+CUDA_ARCHS ?= 80 86 90a
+# Newer cards compile this. A letter would tie it to one generation.
+CUDA_PTX = compute_$(patsubst %a,%,$(lastword $(CUDA_ARCHS)))
 CUDA_DIR = build/cuda
 CUDA_LIBRARY = $(CUDA_DIR)/ann-cuda.so
 CUDA_FLAGS = -std=c++17 -Isrc -O3 -lineinfo -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra \
 	$(if $(WERROR),-Werror all-warnings) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
-	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
+	-gencode arch=$(CUDA_PTX),code=$(CUDA_PTX)
 
 $(CUDA_DIR)/%.o: cuda/%.cu
 	@mkdir -p $(@D)

@@ -17,7 +17,7 @@ constexpr size_t FEW_GROUPS = 256;
 /* The first two stream rows at memory bandwidth. The third is bound by the tensor cores. */
 using FewQueriesTile = AnnHalfTile<128, 16, 32, 16, 4>;
 using SomeQueriesTile = AnnHalfTile<128, 64, 32, 64, 3>;
-using ManyQueriesTile = AnnHalfTile<128, 128, 64, 64, 3>;
+using ManyQueriesTile = AnnHalfTile<128, 128, 32, 128, 3>;
 using GroupTile = AnnHalfTile<GROUP_ROWS, 16, GROUP_ROWS, 16, 4>;
 
 struct __align__(16) QueryTerms
@@ -217,7 +217,12 @@ static __global__ void __launch_bounds__(Tile::THREADS) group_minima_kernel(Flat
     search.pass.score = SCORE;
     ann_await_previous_kernel();
 
-    Tile tile = multiply<Tile>(search, first_row, first_query, search.pass.n_queries - first_query);
+    Tile tile = {};
+
+    /* Under a sparse mask, most tiles have nothing to read. */
+    static_assert(Tile::THREADS == Tile::ROWS);
+    if (!search.pass.dead || __syncthreads_or(is_live(search, first_row + threadIdx.x)))
+        tile = multiply<Tile>(search, first_row, first_query, search.pass.n_queries - first_query);
 
 #pragma unroll
     for (uint32_t first = 0; first < Tile::WARP_ROWS / 8; first += GROUP_ROWS / 8)

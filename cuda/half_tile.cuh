@@ -10,6 +10,7 @@
 
 #include "block.cuh"
 #include "device/device.h"
+#include "warpgroup.cuh"
 
 /* A stage holds one 128-byte line of each row and query, as eight chunks of eight halves. */
 constexpr uint32_t ANN_LINE_CHUNKS = 8;
@@ -139,20 +140,28 @@ static inline __device__ void ann_mma(float (&sums)[4], const uint32_t (&a)[4], 
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+template <typename Tile>
+static inline __device__ void ann_load_rows(uint32_t (&rows)[Tile::WARP_ROWS / 16][4],
+                                            uint32_t stage, uint32_t chunk)
+{
+    uint32_t address =
+        stage + ann_chunk_offset(Tile::warp_row() + ann_lane() % 16, chunk + ann_lane() / 16);
+
+#pragma unroll
+    for (uint32_t m = 0; m < Tile::WARP_ROWS / 16; m++)
+        ann_load_fragments(rows[m], address + m * 16 * ANN_LINE_BYTES);
+}
+
 /* Adds the products over two chunks of a stage. */
 template <bool IS_BITS, typename Tile>
 static inline __device__ void ann_multiply_chunks(Tile *tile, uint32_t stage, uint32_t chunk)
 {
     uint32_t lane = ann_lane();
-    uint32_t row_line = Tile::warp_row() + lane % 16;
     uint32_t query_line = Tile::ROWS + Tile::warp_query() + lane / 16 * 8 + lane % 8;
-    uint32_t row_address = stage + ann_chunk_offset(row_line, chunk + lane / 16);
     uint32_t query_address = stage + ann_chunk_offset(query_line, chunk + lane / 8 % 2);
     uint32_t rows[Tile::WARP_ROWS / 16][4];
 
-#pragma unroll
-    for (uint32_t m = 0; m < Tile::WARP_ROWS / 16; m++)
-        ann_load_fragments(rows[m], row_address + m * 16 * ANN_LINE_BYTES);
+    ann_load_rows<Tile>(rows, stage, chunk);
 #pragma unroll
     for (uint32_t n = 0; n < Tile::WARP_QUERIES / 16; n++) {
         uint32_t queries[4];
@@ -166,11 +175,51 @@ static inline __device__ void ann_multiply_chunks(Tile *tile, uint32_t stage, ui
     }
 }
 
+/* These two add the products over a stage, and call `meanwhile` once the tensor cores are busy. */
+template <bool IS_BITS, typename Tile, typename Work>
+static inline __device__ void ann_multiply_by_warps(Tile *tile, uint32_t stage, Work meanwhile)
+{
+    __syncthreads();
+    ann_multiply_chunks<IS_BITS>(tile, stage, 0);
+    meanwhile();
+#pragma unroll
+    for (uint32_t chunk = 2; chunk < ANN_LINE_CHUNKS; chunk += 2)
+        ann_multiply_chunks<IS_BITS>(tile, stage, chunk);
+}
+
+template <typename Tile, typename Work>
+static inline __device__ void ann_multiply_by_warpgroups(Tile *tile, uint32_t stage, Work meanwhile)
+{
+    uint32_t queries = stage + (Tile::ROWS + Tile::warp_query()) * ANN_LINE_BYTES;
+    uint32_t rows[ANN_LINE_CHUNKS / 2][Tile::WARP_ROWS / 16][4];
+
+    ann_warpgroup_publish();
+    __syncthreads();
+#pragma unroll
+    for (uint32_t chunk = 0; chunk < ANN_LINE_CHUNKS; chunk += 2)
+        ann_load_rows<Tile>(rows[chunk / 2], stage, chunk);
+    ann_warpgroup_begin();
+#pragma unroll
+    for (uint32_t chunk = 0; chunk < ANN_LINE_CHUNKS; chunk += 2)
+#pragma unroll
+        for (uint32_t m = 0; m < Tile::WARP_ROWS / 16; m++)
+#pragma unroll
+            for (uint32_t n = 0; n < Tile::WARP_QUERIES; n += ANN_WARPGROUP_LINES)
+                ann_warpgroup_mma(&tile->sums[m][n / 8], rows[chunk / 2][m],
+                                  queries + n * ANN_LINE_BYTES + chunk * sizeof(uint4));
+    ann_warpgroup_commit();
+    meanwhile();
+    ann_warpgroup_await(&tile->sums[0][0][0], sizeof(tile->sums) / sizeof(float));
+}
+
 /* Needs Tile::SHARED_BYTES of dynamic shared memory. */
 template <typename Tile, bool IS_BITS = false, typename Vectors>
 static inline __device__ Tile ann_half_products(Vectors rows, Vectors queries, uint32_t stride)
 {
-    extern __shared__ __align__(128) uint4 ann_stages[];
+    constexpr bool BY_WARPGROUPS = ANN_HAS_WARPGROUPS && !IS_BITS &&
+                                   Tile::ROWS / Tile::WARP_ROWS == ANN_WARPGROUP_WARPS &&
+                                   Tile::WARP_QUERIES % ANN_WARPGROUP_LINES == 0;
+    extern __shared__ __align__(1024) uint4 ann_stages[];
     uint32_t n_steps = ANN_DIV_CEIL(stride, ANN_LINE_HALVES);
     uint32_t first_stage = __cvta_generic_to_shared(ann_stages);
     auto stage = [&](uint32_t step) {
@@ -192,14 +241,13 @@ static inline __device__ Tile ann_half_products(Vectors rows, Vectors queries, u
         fetch(step);
 #pragma unroll 1
     for (uint32_t step = 0; step < n_steps; step++) {
+        auto fetch_ahead = [&] { fetch(step + Tile::STAGES - 1); };
+
         asm volatile("cp.async.wait_group %0;" ::"n"(Tile::STAGES - 2) : "memory");
-        __syncthreads();
-        ann_multiply_chunks<IS_BITS>(&tile, stage(step), 0);
-        /* Issued while the tensor cores are busy with the first chunks. */
-        fetch(step + Tile::STAGES - 1);
-#pragma unroll
-        for (uint32_t chunk = 2; chunk < ANN_LINE_CHUNKS; chunk += 2)
-            ann_multiply_chunks<IS_BITS>(&tile, stage(step), chunk);
+        if constexpr (BY_WARPGROUPS)
+            ann_multiply_by_warpgroups(&tile, stage(step), fetch_ahead);
+        else
+            ann_multiply_by_warps<IS_BITS>(&tile, stage(step), fetch_ahead);
     }
     return tile;
 }

@@ -235,7 +235,9 @@ static __device__ void scan_slot(const AnnPqSearch &search, const Entry *table, 
     RowContext context = load_context(search, slot);
     float product = slice.first > 0 ? __uint_as_float(*stored) : 0;
 
-    product += scale * sum_slice<BITS, Entry, Sum>(table, search.index, slice, slot.group);
+    /* Under a sparse mask, most groups have nothing to read. */
+    if (!search.pass.dead || search.pass.dead[slot.group] != UINT32_MAX)
+        product += scale * sum_slice<BITS, Entry, Sum>(table, search.index, slice, slot.group);
     if (slice.end * RUN_CODES < search.index.pq_dim) {
         *stored = __float_as_uint(product);
         return;
