@@ -24,38 +24,40 @@ from harness import truth
 from harness.datasets import Dataset, Vectors
 from harness.progress import step
 
-# From queries on the GPU to their rows' numbers there.
+# From queries on the host to their rows' numbers there.
 Search = Callable[[Any], Any]
 
 POOL_BYTES = 24 << 30
 WARM_UP_ROWS = 50_000
 LONE_QUERIES = 101
-# A mode for lone queries is slow at batches, so its recall rests on fewer queries.
+# For searches that are slow at batches.
 FEW_QUERIES = 2000
 BEAMS = (32, 64, 96, 128, 192, 256, 384, 512)
-PROBES = (16, 32, 48, 64, 96, 128, 192, 256, 384)
-PERSISTENT_SECONDS = 0.05
-# Data type, builder and degree.
-GRAPHS = [
-    ("float16", "ivf_pq", 32),
-    ("float16", "ivf_pq", 64),
-    ("float16", "nn_descent", 32),
-    ("int8", "ivf_pq", 64),
-]
+PROBES = (32, 64, 96, 144, 216, 324, 486)
 GRAPH_MODES: dict[str, dict[str, Any]] = {
     "single_cta": {"algo": "single_cta"},
     "single_cta, width 4": {"algo": "single_cta", "search_width": 4},
     "multi_cta": {"algo": "multi_cta"},
-    "persistent, width 8": {
-        "algo": "single_cta",
-        "search_width": 8,
-        "persistent": True,
-        "persistent_lifetime": PERSISTENT_SECONDS,
-    },
 }
-# Lists for each square root of the rows, dimensions for each code, and its bits.
-CODES = [(1, 8, 8), (2, 4, 8), (4, 2, 5)]
-REFINED = (2 * K, 4 * K, 8 * K)
+PERSISTENT_MODE = {
+    "algo": "single_cta",
+    "search_width": 8,
+    "persistent": True,
+    "persistent_lifetime": 0.05,
+    "persistent_device_usage": 0.9,
+}
+# Data type, builder, degree and search modes.
+GRAPHS = [
+    ("float16", "ivf_pq", 32, GRAPH_MODES),
+    ("float16", "nn_descent", 32, GRAPH_MODES),
+    ("int8", "ivf_pq", 64, GRAPH_MODES),
+    ("float16", "ivf_pq", 64, GRAPH_MODES | {"persistent, width 8": PERSISTENT_MODE}),
+]
+# Lists for each square root of the rows, dimensions for each code, its bits, and rows to refine.
+CODES = [(1, 8, 8, 80), (4, 4, 8, 40), (4, 2, 5, 40), (4, 2, 4, 60)]
+BYTES_REFINED = 2 * K
+# Up to 64, brute force takes a fused kernel that does without the tensor cores.
+FLATS = [("float32", K), ("float32", 65), ("float16", 65)]
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -82,11 +84,13 @@ def unless_refused(title: str) -> Iterator[None]:
 class Peer:
     def __init__(self, dataset: Dataset, true_ids: truth.Ids) -> None:
         rmm.reinitialize(pool_allocator=True, initial_pool_size=POOL_BYTES)
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+        # The stream that cuVS uses unless told otherwise.
+        self.stream = cupy.cuda.Stream.ptds
         self.stream.use()
-        self.resources = Resources(stream=self.stream.ptr)
+        self.resources = Resources()
         self.true_ids = true_ids
         self.queries = dataset.queries
+        self.host_rows = dataset.rows
         self.rows = cupy.asarray(dataset.rows)
         self.byte_scale = 127 / float(abs(self.rows).max())
 
@@ -110,51 +114,35 @@ class Peer:
         # An index may only point at its rows.
         return seconds, (index, rows)
 
-    def searcher(self, search: Callable[..., Any], k: int, id_type: str = "int64") -> Search:
-        def run(queries: Any) -> Any:
+    def searcher(
+        self, search: Callable[..., Any], k: int, id_type: str = "int64", *, waits: bool = False
+    ) -> Search:
+        def run(host_queries: Any) -> Any:
+            queries = cupy.empty(host_queries.shape, host_queries.dtype)
+            queries.set(host_queries, self.stream)
+            # The persistent kernel does not wait for that copy.
+            if waits:
+                self.stream.synchronize()
             ids, distances = (cupy.empty((len(queries), k), kind) for kind in (id_type, "float32"))
             search(queries, k, ids, distances, resources=self.resources)
-            return ids
+            return ids.get(self.stream, out=cupyx.empty_pinned(ids.shape, ids.dtype))
 
         return run
 
-    def after_stream(self, search: Search, queries: Any) -> Any:
-        """The persistent kernel does not wait for the copy of its queries."""
-        self.stream.synchronize()
-        return search(queries)
-
     def refined(self, search: Search) -> Search:
-        def settle(queries: Any, *outputs: Any, resources: Any) -> None:
-            k, ids, distances = outputs
-            candidates = search(queries).astype("int64", copy=False)
-            refine(
-                self.rows,
-                queries,
-                candidates,
-                k,
-                "sqeuclidean",
-                ids,
-                distances,
-                resources=resources,
-            )
+        """On the host, as ann's are. cuVS's refinement on the GPU takes longer than its search."""
 
-        return self.searcher(settle, K)
+        def run(queries: Any) -> Any:
+            candidates = search(queries).astype(np.int64, copy=False)
+            return refine(self.host_rows, queries, candidates, K, resources=self.resources)[1]
+
+        return run
 
     def point(self, setting: str, search: Search, queries: Vectors) -> Point:
-        def ask(host: Any, device: Any) -> Any:
-            device.set(host, self.stream)
-            return search(device).get(self.stream)
-
-        device = cupy.empty(queries.shape, queries.dtype)
-        seconds, found = min(
-            (timed(partial(ask, queries, device)) for _ in range(2)), key=lambda run: run[0]
-        )
-        first = device[:1]
-        lone = [
-            timed(partial(ask, queries[i : i + 1], first))[0]
-            for i in range(min(LONE_QUERIES, len(queries)))
-        ]
-        recall = truth.recall(found.astype(np.int64), self.true_ids[: len(found)])
+        runs = [timed(partial(search, queries)) for _ in range(2)]
+        seconds, found = min(seconds for seconds, _ in runs), runs[0][1]
+        lone = [timed(partial(search, query.reshape(1, -1)))[0] for query in queries[:LONE_QUERIES]]
+        recall = truth.recall(found[:, :K].astype(np.int64), self.true_ids[: len(found)])
         median_ms, p99_ms = 1e3 * np.percentile(lone, [50, 99])
         return Point(setting, recall, len(found), median_ms, p99_ms, {BATCH: len(found) / seconds})
 
@@ -169,7 +157,9 @@ class Peer:
                 break
         return points
 
-    def graph(self, type_name: str, builder: str, degree: int) -> Index:
+    def graph(
+        self, type_name: str, builder: str, degree: int, modes: dict[str, dict[str, Any]]
+    ) -> Index:
         parameters = cagra.IndexParams(
             graph_degree=degree, intermediate_graph_degree=degree * 3 // 2, build_algo=builder
         )
@@ -177,17 +167,26 @@ class Peer:
         index = Index(CUVS, "gpu_cagra", f"CAGRA, {type_name}, {builder}, degree {degree}", seconds)
         queries = pinned(self.convert(self.queries, type_name))
 
-        def search(mode: dict[str, Any], beam: int) -> Search:
-            settings = cagra.SearchParams(itopk_size=beam, **mode)
-            run = self.searcher(partial(cagra.search, settings, built[0]), K, "uint32")
-            return partial(self.after_stream, run) if "persistent" in mode else run
+        def search(mode: dict[str, Any], beam: int, k: int = K) -> Search:
+            run = partial(cagra.search, cagra.SearchParams(itopk_size=beam, **mode), built[0])
+            return self.searcher(run, k, "uint32", waits="persistent" in mode)
 
-        for name, mode in GRAPH_MODES.items():
+        def search_and_refine(beam: int) -> Search:
+            run = search(GRAPH_MODES["single_cta"], beam, BYTES_REFINED)
+            # A batch has been converted beforehand, like those that are not refined.
+            return self.refined(
+                lambda floats: run(queries if len(floats) > 1 else self.convert(floats, type_name))
+            )
+
+        if type_name == "int8":
+            curve = self.curve(BEAMS, search_and_refine, self.queries)
+            index.curves[f"single_cta, refine {BYTES_REFINED}, itopk"] = curve
+        for name, mode in modes.items():
             asked = queries if name.startswith("single_cta") else queries[:FEW_QUERIES]
             index.curves[f"{name}, itopk"] = self.curve(BEAMS, partial(search, mode), asked)
         return index
 
-    def lists(self, density: int, code_width: int, bits: int) -> Index:
+    def lists(self, density: int, code_width: int, bits: int, k: int) -> Index:
         count, width = self.rows.shape
         n_lists, pq_dim = density << round(np.log2(count) / 2), -(-width // code_width // 8) * 8
         parameters = ivf_pq.IndexParams(
@@ -203,7 +202,7 @@ class Peer:
         )
         queries = pinned(self.queries)
 
-        def search(k: int, n_probes: int) -> Search:
+        def search(n_probes: int) -> Search:
             half = np.float16
             settings = ivf_pq.SearchParams(
                 n_probes=min(n_probes, n_lists),
@@ -213,31 +212,28 @@ class Peer:
             )
             return self.refined(self.searcher(partial(ivf_pq.search, settings, built[0]), k))
 
-        for k in REFINED:
-            index.curves[f"refine {k}, probes"] = self.curve(PROBES, partial(search, k), queries)
-            if index.speeds(max(RECALLS)):
-                break
+        index.curves[f"refine {k}, probes"] = self.curve(PROBES, search, queries)
         return index
 
-    def flat(self, type_name: str) -> Index:
+    def flat(self, type_name: str, k: int) -> Index:
         seconds, built = self.build(brute_force.build, type_name)
-        search = self.searcher(partial(brute_force.search, built[0]), K)
-        point = self.point("exact", search, pinned(self.convert(self.queries, type_name)))
+        search = self.searcher(partial(brute_force.search, built[0]), k)
+        asked = self.queries if type_name == "float16" else self.queries[:FEW_QUERIES]
+        point = self.point(f"k of {k}", search, pinned(self.convert(asked, type_name)))
         return Index(CUVS, "gpu_flat", f"brute force, {type_name}", seconds, {"": [point]})
 
     def overhead(self) -> Index:
         """What Python, the copies and the launches cost when there is next to nothing to search."""
-        first = cupy.arange(K, dtype="int64")[None]
-        search = self.refined(lambda _: first)
-        points = [self.point("", search, pinned(self.queries[:1])) for _ in range(LONE_QUERIES)]
-        points.sort(key=lambda point: point.median_ms)
-        return Index(CUVS, "", f"refine alone, of {K} rows", 0, {"": [points[len(points) // 2]]})
+        index = brute_force.build(self.rows[:K], resources=self.resources)
+        search = self.searcher(partial(brute_force.search, index), K)
+        point = self.point("", search, pinned(self.queries[:LONE_QUERIES]))
+        return Index(CUVS, "", f"brute force over {K} rows", 0, {"": [point]})
 
 
 def measure(dataset: Dataset, true_ids: truth.Ids, methods: list[str]) -> Iterator[Index]:
     peer = Peer(dataset, true_ids)
     sweeps: dict[str, list[Callable[[], Index]]] = {
-        "gpu_flat": [partial(peer.flat, type_name) for type_name in ("float32", "float16")],
+        "gpu_flat": [partial(peer.flat, *flat) for flat in FLATS],
         "gpu_ivfpq": [partial(peer.lists, *codes) for codes in CODES],
         "gpu_cagra": [partial(peer.graph, *graph) for graph in GRAPHS],
     }
