@@ -39,6 +39,7 @@ static void fill_operations(AnnDevice *device)
     device->pair = ann_cuda_pair;
     device->invert = ann_cuda_invert;
     device->prune = ann_cuda_prune;
+    device->join = ann_cuda_join;
     device->graph_search = ann_cuda_graph_search;
     device->post = ann_cuda_post;
     device->collect = ann_cuda_collect;

@@ -1,10 +1,12 @@
 /* Operations on tables of row numbers, which never look at a vector. */
 #include "block.cuh"
+#include "device/formulas.h"
 #include "operations.cuh"
 #include "queue.cuh"
 
 constexpr uint32_t INVERT_THREADS = 256;
 constexpr uint32_t PRUNE_THREADS = 128;
+constexpr uint32_t JOIN_THREADS = 32;
 constexpr uint32_t TABLE_BITS = 10;
 constexpr uint32_t TABLE_SLOTS = 1 << TABLE_BITS;
 
@@ -104,4 +106,34 @@ void ann_cuda_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uin
                     uint32_t k, uint32_t n_rows)
 {
     ann_launch(queue, prune_kernel, {n_rows, PRUNE_THREADS}, edges, degree, nearest, k);
+}
+
+/* Each thread joins a row, in shared memory since it reads both lists many times. */
+static __global__ void __launch_bounds__(JOIN_THREADS)
+    join_kernel(uint32_t *edges, uint32_t degree, const uint32_t *reverse, const uint32_t *counts,
+                uint32_t room, uint32_t n_rows)
+{
+    extern __shared__ uint32_t lists[];
+    uint32_t *own = lists + threadIdx.x * ((degree + room) | 1);
+    size_t row = ann_grid_thread();
+
+    if (row >= n_rows)
+        return;
+
+    uint32_t count = min(counts[row], room);
+
+    for (uint32_t i = 0; i < degree + count; i++)
+        own[i] = i < degree ? edges[row * degree + i] : reverse[row * room + i - degree];
+    ann_join_edges(own, degree, own + degree, count);
+    for (uint32_t i = 0; i < degree; i++)
+        edges[row * degree + i] = own[i];
+}
+
+void ann_cuda_join(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *reverse,
+                   const uint32_t *counts, uint32_t room, uint32_t n_rows)
+{
+    uint32_t shared_bytes = JOIN_THREADS * (degree + room + 1) * sizeof(uint32_t);
+
+    ann_launch(queue, join_kernel, {ANN_DIV_CEIL(n_rows, JOIN_THREADS), JOIN_THREADS, shared_bytes},
+               edges, degree, reverse, counts, room, n_rows);
 }

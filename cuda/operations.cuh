@@ -47,6 +47,8 @@ AnnStatus ann_cuda_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnPr
 void ann_cuda_pair(AnnQueue *queue, uint32_t *nearest, const AnnPairing *pairing);
 void ann_cuda_invert(AnnQueue *queue, uint32_t *counts, uint32_t *rows, const uint32_t *starts,
                      const AnnLabels *labels);
+void ann_cuda_join(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *reverse,
+                   const uint32_t *counts, uint32_t room, uint32_t n_rows);
 void ann_cuda_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
                     uint32_t k, uint32_t n_rows);
 AnnStatus ann_cuda_graph_search(AnnQueue *queue, const AnnGraph *graph, const AnnWalk *walk,

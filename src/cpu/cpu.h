@@ -75,6 +75,8 @@ AnnStatus ann_cpu_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnPro
 void ann_cpu_pair(AnnQueue *queue, uint32_t *nearest, const AnnPairing *pairing);
 void ann_cpu_invert(AnnQueue *queue, uint32_t *counts, uint32_t *rows, const uint32_t *starts,
                     const AnnLabels *labels);
+void ann_cpu_join(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *reverse,
+                  const uint32_t *counts, uint32_t room, uint32_t n_rows);
 void ann_cpu_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
                    uint32_t k, uint32_t n_rows);
 AnnStatus ann_cpu_graph_search(AnnQueue *queue, const AnnGraph *graph, const AnnWalk *walk,

@@ -173,6 +173,7 @@ static const AnnDevice OPERATIONS = {
     .pair = ann_cpu_pair,
     .invert = ann_cpu_invert,
     .prune = ann_cpu_prune,
+    .join = ann_cpu_join,
     .graph_search = ann_cpu_graph_search,
     .post = ann_cpu_post,
     .collect = ann_cpu_collect,

@@ -5,6 +5,7 @@
 #define PRUNE_TASKS 512
 /* A cache line of each row serves this many columns. */
 #define COLUMN_TILE 16
+#define JOIN_TASK_ROWS 4096
 
 /* Copying a tile of columns out first spares a pass over the whole table for each of them. */
 void ann_cpu_invert(AnnQueue *queue, uint32_t *counts, uint32_t *rows, const uint32_t *starts,
@@ -116,4 +117,34 @@ void ann_cpu_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint
     ann_cpu_run(
         queue,
         (AnnLoop){.run = prune_rows, .job = &job, .n_tasks = PRUNE_TASKS, .scratch_bytes = n_rows});
+}
+
+typedef struct JoinJob {
+    uint32_t *edges;
+    const uint32_t *reverse;
+    const uint32_t *counts;
+    uint32_t degree;
+    uint32_t room;
+    size_t n_rows;
+} JoinJob;
+
+static void join_rows(const void *context, size_t task, void *scratch)
+{
+    const JoinJob *job = context;
+
+    (void)scratch;
+    for (size_t row = task * JOIN_TASK_ROWS;
+         row < ANN_MIN((task + 1) * JOIN_TASK_ROWS, job->n_rows); row++)
+        ann_join_edges(job->edges + row * job->degree, job->degree, job->reverse + row * job->room,
+                       ANN_MIN(job->counts[row], job->room));
+}
+
+void ann_cpu_join(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *reverse,
+                  const uint32_t *counts, uint32_t room, uint32_t n_rows)
+{
+    JoinJob job = {edges, reverse, counts, degree, room, n_rows};
+
+    ann_cpu_run(queue, (AnnLoop){.run = join_rows,
+                                 .job = &job,
+                                 .n_tasks = ANN_DIV_CEIL(job.n_rows, JOIN_TASK_ROWS)});
 }

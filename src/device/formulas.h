@@ -139,6 +139,37 @@ ANN_FORMULA float ann_pair_score(AnnScore score, AnnFlatTerms point, AnnFlatTerm
     return target.norm2 - 2 * point.scale * target.scale * product;
 }
 
+ANN_FORMULA bool ann_contains(const uint32_t *rows, uint32_t count, uint32_t row)
+{
+    uint32_t matches = 0;
+
+    for (uint32_t i = 0; i < count; i++)
+        matches += rows[i] == row;
+    return matches > 0;
+}
+
+/* The better half of the forward edges stay. Reverse edges come next, and then the other half. */
+ANN_FORMULA void ann_join_edges(uint32_t *edges, uint32_t degree, const uint32_t *reverse,
+                                uint32_t n_reverse)
+{
+    uint32_t rest[ANN_MAX_DEGREE];
+    uint32_t count = 0;
+
+    while (count < degree / 2 && edges[count] != ANN_NO_ROW)
+        count++;
+
+    uint32_t n_kept = count;
+
+    for (uint32_t i = n_kept; i < degree; i++)
+        rest[i] = edges[i];
+    for (uint32_t i = 0; i < n_reverse && count < degree; i++)
+        if (!ann_contains(edges, n_kept, reverse[i]))
+            edges[count++] = reverse[i];
+    for (uint32_t i = n_kept; i < degree && count < degree; i++)
+        if (!ann_contains(reverse, n_reverse, rest[i]))
+            edges[count++] = rest[i];
+}
+
 ANN_FORMULA uint32_t ann_pq_words(uint32_t pq_dim, uint32_t pq_bits)
 {
     return ANN_DIV_CEIL(pq_dim * pq_bits, 32);

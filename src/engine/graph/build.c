@@ -132,7 +132,7 @@ AnnStatus ann_graph_build(AnnQueue *queue, const AnnBuildInput *input, const Ann
         .shuffled = shuffled,
         .leaders = ann_scope_host(&scope, sizeof(uint32_t) * shape.n_cells),
         .entries = ann_scope_host(&scope, sizeof(uint32_t) * shape.max_entries),
-        .edges = ann_scope_host(&scope, sizeof(uint32_t) * n_rows * shape.degree),
+        .edges = ann_scope_pinned(&scope, sizeof(uint32_t) * n_rows * shape.degree),
     };
 
     segment->info.graph = shape;

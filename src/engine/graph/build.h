@@ -28,7 +28,7 @@ typedef struct AnnGraphBuild {
     uint32_t n_leaders;
     uint32_t *entries; /* where walks start */
     uint32_t n_entries;
-    uint32_t *edges; /* as in AnnGraph */
+    uint32_t *edges; /* room for a copy of the graph's */
 } AnnGraphBuild;
 
 /* Each cell's targets, of which the first are its members. */
@@ -43,6 +43,9 @@ AnnStatus ann_graph_build(AnnQueue *queue, const AnnBuildInput *input, const Ann
                           AnnSegment *segment);
 /* The device memory that this needs for each row. */
 size_t ann_graph_build_row_bytes(const AnnBuildInput *input);
+
+/* Fills build->edges. */
+AnnStatus ann_graph_copy_edges(const AnnGraphBuild *build);
 
 /* Also chooses the leaders. The cells last as long as the scope. */
 AnnStatus ann_graph_make_cells(AnnScope *scope, AnnGraphBuild *build, AnnCells *cells);

@@ -19,7 +19,7 @@
 /* A large segment is worth more measurements. The sum of a batch's beams grows with its rows. */
 #define LARGE_ROWS 200000
 #define BEAMS_PER_ROW 2
-/* Beams grow finely until this recall is safe, since most users ask for less. */
+/* Where windows rule out interpolation, beams grow finely until this recall is safe. */
 #define USUAL_RECALL 0.98F
 #define FINE_STEP 1.2
 #define COARSE_STEP 1.5
@@ -291,7 +291,8 @@ AnnStatus ann_graph_calibrate(const AnnGraphBuild *build)
     while (ann_calibrated_ks[calibration->n_ks - 1] * MIN_ROWS_PER_NEIGHBOUR > n_rows)
         calibration->n_ks--;
     run_trial(build, (AnnTruth){.queries = queries, .n_queries = n_shallow}, 0, SHALLOW_KS,
-              is_large ? FINE_STEP : COARSE_STEP, best_recalls);
+              is_large && ann_encoding_is_coarse(build->shape->encoding) ? FINE_STEP : COARSE_STEP,
+              best_recalls);
     run_trial(build, (AnnTruth){.queries = queries, .n_queries = n_deep}, SHALLOW_KS,
               calibration->n_ks, COARSE_STEP, best_recalls);
     ann_calibration_fill_gaps(calibration, best_recalls);

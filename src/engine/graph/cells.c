@@ -67,14 +67,18 @@ static const float *train_centroids(AnnScope *scope, AnnGraphBuild *build)
                                 bytes);
 
     AnnGroup whole = {0, (size_t)TRAINING_ROWS_PER_CELL * n_cells, 0, n_cells};
+    const float *points = gather_points(scope, sample, whole.n_points);
+    AnnFlat halves = ann_scope_pack(scope, points, build->space.dims, (uint32_t)whole.n_points,
+                                    ANN_ENCODING_HALVES);
     AnnKmeans kmeans = {
         .centroids = ann_scope_device(scope, bytes),
-        .points = gather_points(scope, sample, whole.n_points),
+        .points = points,
         .labels = ann_scope_device(scope, sizeof(uint32_t) * whole.n_points),
         .width = build->space.dims,
         .groups = &whole,
         .n_groups = 1,
         .balanced = true,
+        .halves = &halves,
         .cancelled = sample->cancelled,
     };
 

@@ -7,15 +7,16 @@
 
 #include "engine/graph/build.h"
 
-#define PREFETCH_AHEAD 8
+#define RUN_ROWS 16
+#define PARALLEL_ROWS 8192
 
 typedef struct Reach {
     uint32_t *edges;
     size_t degree;
-    uint32_t *reached; /* a bit for each row */
-    uint32_t *parents; /* the row whose edge reached each row, which must keep that edge */
-    uint32_t *order;   /* in which rows were reached */
-    size_t n_reached;
+    atomic_uint *reached; /* a bit for each row */
+    uint32_t *parents;    /* the row whose edge reached each row, which must keep that edge */
+    uint32_t *order;      /* in which rows were reached */
+    atomic_size_t n_reached;
     size_t n_followed;
 
     uint32_t *entries;
@@ -24,28 +25,60 @@ typedef struct Reach {
 
 static bool is_reached(const Reach *reach, uint32_t row)
 {
-    return reach->reached[row / 32] >> row % 32 & 1;
+    return atomic_load_explicit(&reach->reached[row / 32], memory_order_relaxed) >> row % 32 & 1;
+}
+
+/* False if another thread was first. */
+static bool mark(const Reach *reach, uint32_t row, uint32_t parent)
+{
+    uint32_t bit = 1U << row % 32;
+
+    if (atomic_fetch_or(&reach->reached[row / 32], bit) & bit)
+        return false;
+    reach->parents[row] = parent;
+    return true;
 }
 
 static void arrive(Reach *reach, uint32_t row, uint32_t parent)
 {
-    reach->reached[row / 32] |= 1U << row % 32;
-    reach->parents[row] = parent;
+    mark(reach, row, parent);
     reach->order[reach->n_reached++] = row;
+}
+
+/* Follows one row's edges, beside other threads. Returns how many rows it was the first to reach.
+ */
+static size_t follow(const Reach *reach, uint32_t row, uint32_t *found)
+{
+    const uint32_t *edges = reach->edges + row * reach->degree;
+    size_t count = 0;
+
+    for (size_t i = 0; i < reach->degree; i++)
+        if (edges[i] != ANN_NO_ROW && !is_reached(reach, edges[i]) && mark(reach, edges[i], row))
+            found[count++] = edges[i];
+    return count;
+}
+
+static void follow_run(Reach *reach, size_t first, size_t end)
+{
+    uint32_t found[RUN_ROWS * ANN_MAX_DEGREE];
+    size_t count = 0;
+
+    for (size_t place = first; place < end; place++)
+        for (size_t i = 0; i < reach->degree; i += 16)
+            __builtin_prefetch(reach->edges + reach->order[place] * reach->degree + i);
+    for (size_t place = first; place < end; place++)
+        count += follow(reach, reach->order[place], found + count);
+    if (count > 0)
+        memcpy(reach->order + atomic_fetch_add(&reach->n_reached, count), found,
+               count * sizeof(uint32_t));
 }
 
 static void spread(Reach *reach)
 {
-    for (; reach->n_followed < reach->n_reached; reach->n_followed++) {
-        uint32_t row = reach->order[reach->n_followed];
-        const uint32_t *edges = reach->edges + row * reach->degree;
-        size_t ahead = ANN_MIN(reach->n_followed + PREFETCH_AHEAD, reach->n_reached - 1);
-
-        for (size_t i = 0; i < reach->degree; i += 16)
-            __builtin_prefetch(reach->edges + reach->order[ahead] * reach->degree + i);
-        for (size_t i = 0; i < reach->degree; i++)
-            if (edges[i] != ANN_NO_ROW && !is_reached(reach, edges[i]))
-                arrive(reach, edges[i], row);
+    for (size_t end; reach->n_followed < (end = reach->n_reached); reach->n_followed = end) {
+#pragma omp parallel for schedule(dynamic, 64) if (end - reach->n_followed >= PARALLEL_ROWS)
+        for (size_t first = reach->n_followed; first < end; first += RUN_ROWS)
+            follow_run(reach, first, ANN_MIN(first + RUN_ROWS, end));
     }
 }
 
@@ -202,7 +235,7 @@ AnnStatus ann_graph_connect(AnnGraphBuild *build)
         .entries = build->entries,
     };
 
-    if (build->queue->error.status)
+    if (ann_graph_copy_edges(build))
         return build->queue->error.status;
     memset(reach.reached, 0, bitmap_bytes);
     add_first_entries(build, &reach);

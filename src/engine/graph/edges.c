@@ -1,6 +1,4 @@
 /* From cells to edges: nearest neighbours, pruned of those with detours, and then reversed. */
-#include <string.h>
-
 #include "engine/graph/build.h"
 
 static AnnStatus find_forward_edges(AnnGraphBuild *build, uint32_t *edges)
@@ -28,36 +26,7 @@ static AnnStatus find_forward_edges(AnnGraphBuild *build, uint32_t *edges)
     return ann_poll(queue, build->sample.cancelled);
 }
 
-static bool contains(const uint32_t *rows, size_t count, uint32_t row)
-{
-    uint32_t matches = 0;
-
-    for (size_t i = 0; i < count; i++)
-        matches += rows[i] == row;
-    return matches > 0;
-}
-
-/* The better half of the forward edges stay. Reverse edges come next, and then the other half. */
-static void join(uint32_t *edges, size_t degree, const uint32_t *reverse, size_t n_reverse)
-{
-    uint32_t rest[ANN_MAX_DEGREE];
-    size_t count = 0;
-
-    while (count < degree / 2 && edges[count] != ANN_NO_ROW)
-        count++;
-
-    size_t n_kept = count;
-
-    memcpy(rest, edges, degree * sizeof(uint32_t));
-    for (size_t i = 0; i < n_reverse && count < degree; i++)
-        if (!contains(edges, n_kept, reverse[i]))
-            edges[count++] = reverse[i];
-    for (size_t i = n_kept; i < degree && count < degree; i++)
-        if (!contains(reverse, n_reverse, rest[i]))
-            edges[count++] = rest[i];
-}
-
-static AnnStatus add_reverse_edges(AnnGraphBuild *build, const uint32_t *forward)
+static AnnStatus add_reverse_edges(AnnGraphBuild *build, uint32_t *edges)
 {
     AnnQueue *queue = build->queue;
     ANN_SCOPED AnnScope scope = {.queue = queue};
@@ -73,23 +42,24 @@ static AnnStatus add_reverse_edges(AnnGraphBuild *build, const uint32_t *forward
         starts[row] = (uint32_t)(row * room);
     queue->device->invert(queue, counts, reverse,
                           ann_scope_upload(&scope, starts, column_bytes + sizeof(uint32_t)),
-                          &(AnnLabels){forward, n_rows, degree, degree, n_rows});
-    counts = ann_scope_download(&scope, counts, column_bytes);
-    reverse = ann_scope_download(&scope, reverse, column_bytes * room);
-    if (queue->device->download(queue, build->edges, forward, column_bytes * degree))
-        return queue->error.status;
-
-#pragma omp parallel for schedule(dynamic, 4096)
-    for (size_t row = 0; row < n_rows; row++)
-        join(build->edges + row * degree, degree, reverse + row * room, ANN_MIN(counts[row], room));
+                          &(AnnLabels){edges, n_rows, degree, degree, n_rows});
+    queue->device->join(queue, edges, degree, reverse, counts, (uint32_t)room, n_rows);
     return ann_poll(queue, build->sample.cancelled);
 }
 
 AnnStatus ann_graph_make_edges(AnnGraphBuild *build)
 {
-    uint32_t *forward = ann_segment_graph(build->segment).edges;
+    uint32_t *edges = ann_segment_graph(build->segment).edges;
 
-    if (find_forward_edges(build, forward))
+    if (find_forward_edges(build, edges))
         return build->queue->error.status;
-    return add_reverse_edges(build, forward);
+    return add_reverse_edges(build, edges);
+}
+
+AnnStatus ann_graph_copy_edges(const AnnGraphBuild *build)
+{
+    AnnGraph graph = ann_segment_graph(build->segment);
+
+    return build->queue->device->download(build->queue, build->edges, graph.edges,
+                                          sizeof(uint32_t) * graph.flat.n_rows * graph.degree);
 }

@@ -43,21 +43,17 @@ AnnGraph ann_graph_gate_twins(AnnScope *scope, const AnnGraphBuild *build, const
     size_t n_rows = graph.flat.n_rows;
     size_t degree = graph.degree;
     uint32_t *gates = ann_scope_host(&inner, sizeof(uint32_t) * n_rows);
+    uint32_t *edges = build->edges;
 
-    if (!gates || !choose_gates(build, truth, gates))
-        return graph;
-
-    uint32_t *edges = ann_scope_host(&inner, sizeof(uint32_t) * n_rows * degree);
-
-    if (!edges)
+    if (!gates || !choose_gates(build, truth, gates) || ann_graph_copy_edges(build))
         return graph;
 #pragma omp parallel for schedule(dynamic, 4096)
     for (size_t row = 0; row < n_rows; row++) {
         for (size_t i = row * degree; i < (row + 1) * degree; i++) {
-            uint32_t end = build->edges[i];
-            bool enters = end != ANN_NO_ROW && gates[end] != ANN_NO_ROW && gates[end] != gates[row];
+            uint32_t end = edges[i];
 
-            edges[i] = enters ? gates[end] : end;
+            if (end != ANN_NO_ROW && gates[end] != ANN_NO_ROW && gates[end] != gates[row])
+                edges[i] = gates[end];
         }
     }
     /* Other queries must still find them all. */

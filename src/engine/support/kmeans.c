@@ -60,15 +60,25 @@ AnnStatus ann_kmeans_assign(AnnQueue *queue, const AnnKmeans *kmeans)
         return ann_poll(queue, kmeans->cancelled);
     }
 
+    ANN_SCOPED AnnScope scope = {.queue = queue};
     AnnGroup piece = kmeans->groups[0];
     size_t n_points = piece.n_points;
     size_t step = ANN_MAX(WORK_PER_STEP / piece.n_centroids / kmeans->width, 8192);
+    AnnPairing pairing = {.groups = &piece, .n_groups = 1, .k = 1};
 
+    if (kmeans->halves) {
+        pairing.points = *kmeans->halves;
+        pairing.targets = ann_scope_pack(&scope, kmeans->centroids, kmeans->width,
+                                         piece.n_centroids, ANN_ENCODING_HALVES);
+    }
     for (; piece.first_point < n_points && !ann_poll(queue, kmeans->cancelled);
          piece.first_point += step) {
         piece.n_points = ANN_MIN(step, n_points - piece.first_point);
-        device->assign(queue, kmeans->labels, kmeans->points, kmeans->centroids, kmeans->width,
-                       &piece, 1);
+        if (kmeans->halves)
+            device->pair(queue, kmeans->labels, &pairing);
+        else
+            device->assign(queue, kmeans->labels, kmeans->points, kmeans->centroids, kmeans->width,
+                           &piece, 1);
     }
     return queue->error.status;
 }

@@ -14,6 +14,8 @@ typedef struct AnnKmeans {
     uint32_t n_groups;
     /* Whether to even out the clusters' sizes, as well as to refill empty ones. */
     bool balanced;
+    /* The points again, for one group that needs no more precision than this. May be NULL. */
+    const AnnFlat *halves;
     const atomic_bool *cancelled;
 } AnnKmeans;
 

@@ -55,11 +55,8 @@ const float *ann_sample_queries(AnnScope *scope, const AnnSample *sample, size_t
 
 AnnFlat ann_sample_pack(AnnScope *scope, const AnnSample *sample)
 {
-    AnnFlat flat = ann_scope_flat(scope, sample->frame->dims, sample->n_rows,
-                                  ann_precise_encoding(sample->frame->metric));
-
-    sample->queue->device->flat_pack(sample->queue, &flat, 0, sample->rows, flat.n_rows);
-    return flat;
+    return ann_scope_pack(scope, sample->rows, sample->frame->dims, sample->n_rows,
+                          ann_precise_encoding(sample->frame->metric));
 }
 
 AnnBatch ann_sample_batch(AnnScope *scope, const AnnSample *sample, const float *queries,

@@ -6,10 +6,13 @@
 #include "device/formulas.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
+#define PAGE_BYTES 4096
+#define LARGE_BYTES (16 * HUGE_PAGE_BYTES)
 
 typedef struct AnnScopeBlock {
     struct AnnScopeBlock *next;
     void *device;
+    bool is_pinned;
     max_align_t host[];
 } AnnScopeBlock;
 
@@ -30,7 +33,7 @@ static void ask_for_huge_pages(char *block, size_t bytes)
 {
     size_t skipped = -(uintptr_t)block % HUGE_PAGE_BYTES;
 
-    if (bytes >= 16 * HUGE_PAGE_BYTES)
+    if (bytes >= LARGE_BYTES)
         madvise(block + skipped, bytes - skipped, MADV_HUGEPAGE);
 }
 
@@ -43,8 +46,24 @@ void *ann_scope_host(AnnScope *scope, size_t bytes)
     ask_for_huge_pages((char *)block, bytes);
     block->next = scope->blocks;
     block->device = NULL;
+    block->is_pinned = false;
     scope->blocks = block;
     return block->host;
+}
+
+void *ann_scope_pinned(AnnScope *scope, size_t bytes)
+{
+    char *host = ann_scope_host(scope, bytes);
+
+    if (!host || bytes < LARGE_BYTES)
+        return host;
+        /* Pinning would fault the pages in one by one. */
+#pragma omp parallel for
+    for (size_t at = 0; at < bytes; at += PAGE_BYTES)
+        host[at] = 0;
+    scope->queue->device->pin(scope->queue, host, bytes);
+    scope->blocks->is_pinned = true;
+    return host;
 }
 
 void *ann_scope_device(AnnScope *scope, size_t bytes)
@@ -79,6 +98,15 @@ AnnFlat ann_scope_flat(AnnScope *scope, uint32_t dims, uint32_t n_rows, AnnEncod
     return flat;
 }
 
+AnnFlat ann_scope_pack(AnnScope *scope, const float *rows, uint32_t dims, uint32_t n_rows,
+                       AnnEncoding encoding)
+{
+    AnnFlat flat = ann_scope_flat(scope, dims, n_rows, encoding);
+
+    scope->queue->device->flat_pack(scope->queue, &flat, 0, rows, n_rows);
+    return flat;
+}
+
 void ann_scope_close(AnnScope *scope)
 {
     while (scope->blocks) {
@@ -87,6 +115,8 @@ void ann_scope_close(AnnScope *scope)
         scope->blocks = block->next;
         if (block->device)
             scope->queue->device->release(scope->queue, block->device);
+        if (block->is_pinned)
+            scope->queue->device->unpin(scope->queue, block->host);
         free(block);
     }
 }

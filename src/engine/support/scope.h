@@ -17,12 +17,16 @@ typedef struct AnnScope {
 #define ANN_SCOPED __attribute__((cleanup(ann_scope_close)))
 
 void *ann_scope_host(AnnScope *scope, size_t bytes);
+/* Host memory that is copied to and from the device several times. */
+void *ann_scope_pinned(AnnScope *scope, size_t bytes);
 void *ann_scope_device(AnnScope *scope, size_t bytes);
 /* Copies in the other kind of memory. */
 void *ann_scope_upload(AnnScope *scope, const void *host_from, size_t bytes);
 void *ann_scope_download(AnnScope *scope, const void *from, size_t bytes);
 /* Room for so many rows, not yet packed. */
 AnnFlat ann_scope_flat(AnnScope *scope, uint32_t dims, uint32_t n_rows, AnnEncoding encoding);
+AnnFlat ann_scope_pack(AnnScope *scope, const float *rows, uint32_t dims, uint32_t n_rows,
+                       AnnEncoding encoding);
 void ann_scope_close(AnnScope *scope);
 
 /* realloc() that reports through the queue. On failure the old block stays valid. */

@@ -1,4 +1,4 @@
-/* pair, invert and prune. Inputs are such that sums are exact, so there is one right answer. */
+/* pair, invert, prune and join. Sums of the inputs are exact, so there is one right answer. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -234,9 +234,48 @@ static void prune_case(const void *input)
     }
 }
 
+static void join_case(const void *input)
+{
+    const TableCase *shape = input;
+    uint32_t n = shape->n_rows, degree = ANN_MIN(shape->width, ANN_MAX_DEGREE),
+             room = degree * 3 / 4;
+    const uint32_t *forward = random_table(n, degree, n);
+    const uint32_t *reverse = random_table(n, room, n);
+    uint32_t *counts = host_array(n, sizeof(uint32_t));
+    uint32_t *edges = to_device(tested, forward, n, degree * sizeof(uint32_t));
+
+    for (size_t row = 0; row < n; row++) {
+        counts[row] = find_label(reverse + row * room, room, ANN_NO_ROW);
+        counts[row] += counts[row] == room ? random_below(9) : 0;
+    }
+    tested.device->join(tested.queue, edges, degree,
+                        to_device(tested, reverse, n, room * sizeof(uint32_t)),
+                        to_device(tested, counts, n, sizeof(uint32_t)), room, n);
+    edges = to_host(tested, edges, n, degree * sizeof(uint32_t));
+    for (size_t row = 0; row < n; row++) {
+        const uint32_t *own = forward + row * degree;
+        uint32_t n_kept = find_label(own, degree / 2, ANN_NO_ROW), count = 0;
+        uint32_t n_reverse = ANN_MIN(counts[row], room);
+        uint32_t expected[2 * ANN_MAX_DEGREE];
+
+        for (uint32_t i = 0; i < degree + n_reverse; i++) {
+            uint32_t end = i < n_kept               ? own[i]
+                           : i < n_kept + n_reverse ? reverse[row * room + i - n_kept]
+                                                    : own[i - n_reverse];
+
+            if (end == ANN_NO_ROW || find_label(expected, count, end) == count)
+                expected[count++] = end;
+        }
+        if (!EXPECT(memcmp(edges + row * degree, expected, degree * sizeof(uint32_t)) == 0,
+                    "row %zu has other edges", row))
+            return;
+    }
+}
+
 void test_edges(void)
 {
     RUN_CASES("pair", pair_case, pair_cases);
     RUN_CASES("invert", invert_case, table_cases);
     RUN_CASES("prune", prune_case, table_cases);
+    RUN_CASES("join", join_case, table_cases);
 }

@@ -77,6 +77,9 @@ FORWARD(invert, (AnnQueue *queue, uint32_t *counts, uint32_t *rows, const uint32
 FORWARD(prune, (AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
                 uint32_t k, uint32_t n_rows),
         (queue, edges, degree, nearest, k, n_rows))
+FORWARD(join, (AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *reverse,
+               const uint32_t *counts, uint32_t room, uint32_t n_rows),
+        (queue, edges, degree, reverse, counts, room, n_rows))
 FORWARD_STATUS(graph_search, (AnnQueue *queue, const AnnGraph *graph, const AnnWalk *walk,
                               const AnnBatch *batch),
                (queue, graph, walk, batch))
@@ -139,6 +142,7 @@ Faults *start_faults(AnnQueue *queue)
         .pair = pair,
         .invert = invert,
         .prune = prune,
+        .join = join,
         .graph_search = graph_search,
     };
     faults = (Faults){.allocations_left = -1, .operations_left = -1};
