@@ -4,6 +4,10 @@
 #include "utils/snapmgr.h"
 
 #include "pg/fetch.h"
+#include "pg/peek.h"
+
+/* A tuple's header and first columns. */
+#define LEADING_BYTES 64
 
 AnnFetcher *ann_fetcher_open(Relation table, Relation index)
 {
@@ -58,6 +62,53 @@ Datum ann_fetcher_value(AnnFetcher *fetcher, bool *is_null)
         return slot_getattr(fetcher->slot, fetcher->attribute, is_null);
     ResetExprContext(fetcher->expression_context);
     return ExecEvalExprSwitchContext(fetcher->expression, fetcher->expression_context, is_null);
+}
+
+/* The value in the first version of a row, or 0. The page must be locked. */
+static Datum find_stored_value(const AnnFetcher *fetcher, Page page, OffsetNumber offset)
+{
+    if (offset <= PageGetMaxOffsetNumber(page) && ItemIdIsRedirected(PageGetItemId(page, offset)))
+        offset = ItemIdGetRedirect(PageGetItemId(page, offset));
+    if (offset > PageGetMaxOffsetNumber(page) || !ItemIdIsNormal(PageGetItemId(page, offset)))
+        return 0;
+
+    HeapTupleData tuple = {.t_data =
+                               (HeapTupleHeader)PageGetItem(page, PageGetItemId(page, offset))};
+    bool is_null;
+    Datum value =
+        heap_getattr(&tuple, fetcher->attribute, fetcher->slot->tts_tupleDescriptor, &is_null);
+
+    return is_null ? 0 : value;
+}
+
+void ann_fetcher_prefetch(AnnFetcher *fetcher, const ItemPointerData *tids, const bool *needs_value,
+                          uint32 count)
+{
+    Relation table = fetcher->table_fetch->rel;
+    Buffer buffers[ANN_PEEK_GROUP];
+    varatt_external pointers[ANN_PEEK_GROUP];
+    uint32 n_pointers = 0;
+
+    if (table->rd_tableam != GetHeapamTableAmRoutine())
+        return;
+    ann_peek_tuples(table, tids, count, LEADING_BYTES, buffers);
+    for (uint32 i = 0; i < count; i++) {
+        BlockNumber block = ItemPointerGetBlockNumberNoCheck(&tids[i]);
+
+        if (buffers[i] == InvalidBuffer)
+            PrefetchBuffer(table, MAIN_FORKNUM, block);
+        if (!needs_value[i] || fetcher->attribute == 0 || !ann_peek_lock(table, block, buffers[i]))
+            continue;
+
+        Datum value = find_stored_value(fetcher, BufferGetPage(buffers[i]), tids[i].ip_posid);
+
+        if (value && ann_toast_pointer(value, &pointers[n_pointers]))
+            n_pointers++;
+        else if (value)
+            ann_prefetch_bytes(DatumGetPointer(value), VARSIZE_ANY(DatumGetPointer(value)));
+        UnlockReleaseBuffer(buffers[i]);
+    }
+    ann_toast_prefetch(fetcher->toast, pointers, n_pointers);
 }
 
 void ann_fetcher_close(AnnFetcher *fetcher)

@@ -26,6 +26,12 @@ bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot 
 bool ann_fetcher_is_intact(AnnFetcher *fetcher);
 /* The value in the row last found, perhaps TOASTed. Lasts until the next call. */
 Datum ann_fetcher_value(AnnFetcher *fetcher, bool *is_null);
+/*
+ * Starts to read up to ANN_PEEK_GROUP rows that are about to be found, and the values of those that
+ * are marked. No snapshot is involved, so SERIALIZABLE does not count them as read.
+ */
+void ann_fetcher_prefetch(AnnFetcher *fetcher, const ItemPointerData *tids, const bool *needs_value,
+                          uint32 count);
 void ann_fetcher_close(AnnFetcher *fetcher);
 
 static inline ItemPointerData ann_tid_unpack(AnnTid tid)

@@ -3,12 +3,18 @@
 #include "access/detoast.h"
 #include "access/genam.h"
 #include "access/heapam.h"
+#include "access/heaptoast.h"
 #include "access/toast_internals.h"
 #include "utils/fmgroids.h"
 #include "varatt.h"
 
 #include "pg/compat.h"
 #include "pg/toast.h"
+#include "pg/toast_index.h"
+
+/* Of the widest vector. */
+#define MAX_CHUNKS (ANN_MAX_DIMS * sizeof(float) / TOAST_MAX_CHUNK_SIZE + 2)
+#define N_PLACES 251
 
 enum {
     CHUNK_ID = 1,
@@ -20,12 +26,14 @@ struct AnnToastReader {
     MemoryContext context;
     Relation table;
     Relation index;
-    IndexScanDesc scan;
+    IndexFetchTableData *fetch;
+    IndexScanDesc scan; /* begun on first use */
     TupleTableSlot *slot;
-    ScanKeyData key;
+    Snapshot snapshot;
 #if PG_VERSION_NUM < 180000
-    SnapshotData snapshot;
+    SnapshotData own_snapshot;
 #endif
+    AnnToastPlace places[N_PLACES]; /* of values that were prefetched, by their ids */
     struct varlena *value;
     size_t capacity;
 };
@@ -52,15 +60,67 @@ static void open_table(AnnToastReader *reader, Oid table)
         if (i != valid)
             index_close(indexes[i], AccessShareLock);
     reader->slot = table_slot_create(reader->table, NULL);
-    ScanKeyInit(&reader->key, CHUNK_ID, BTEqualStrategyNumber, F_OIDEQ, 0);
+    reader->fetch = table_index_fetch_begin(reader->table);
 #if PG_VERSION_NUM >= 180000
-    Snapshot snapshot = get_toast_snapshot();
+    reader->snapshot = get_toast_snapshot();
 #else
-    Snapshot snapshot = &reader->snapshot;
-
-    init_toast_snapshot(snapshot);
+    reader->snapshot = &reader->own_snapshot;
+    init_toast_snapshot(reader->snapshot);
 #endif
-    reader->scan = ann_index_scan_begin(reader->table, reader->index, snapshot, 1, 0);
+}
+
+/* A reader serves the first TOAST table that it meets. */
+static bool serves(AnnToastReader *reader, const varatt_external *pointer)
+{
+    if (!reader->table) {
+        MemoryContext caller = MemoryContextSwitchTo(reader->context);
+
+        open_table(reader, pointer->va_toastrelid);
+        MemoryContextSwitchTo(caller);
+    }
+    return pointer->va_toastrelid == RelationGetRelid(reader->table) &&
+           reader->table->rd_tableam == GetHeapamTableAmRoutine();
+}
+
+static uint32 count_chunks(const varatt_external *pointer)
+{
+    return ANN_DIV_CEIL(VARATT_EXTERNAL_GET_EXTSIZE(*pointer), TOAST_MAX_CHUNK_SIZE);
+}
+
+bool ann_toast_pointer(Datum datum, varatt_external *pointer)
+{
+    if (!VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(datum)))
+        return false;
+    VARATT_EXTERNAL_GET_POINTER(*pointer, DatumGetPointer(datum));
+    return true;
+}
+
+void ann_toast_prefetch(AnnToastReader *reader, const varatt_external *pointers, uint32 count)
+{
+    AnnToastPlace places[ANN_PEEK_GROUP];
+    ItemPointerData tids[ANN_PEEK_GROUP];
+    Buffer buffers[ANN_PEEK_GROUP];
+    uint32 n_places = 0;
+    uint32 n_tids = 0;
+
+    while (n_places < count && serves(reader, &pointers[n_places])) {
+        places[n_places].value_id = pointers[n_places].va_valueid;
+        n_places++;
+    }
+    if (n_places == 0)
+        return;
+    ann_toast_index_search(reader->index, places, n_places);
+    for (uint32 i = 0; i < n_places; i++) {
+        reader->places[places[i].value_id % N_PLACES] = places[i];
+        for (uint32 chunk = 0; chunk < Min(count_chunks(&pointers[i]), MAX_CHUNKS); chunk++) {
+            if (n_tids == ANN_PEEK_GROUP) {
+                ann_peek_tuples(reader->table, tids, n_tids, BLCKSZ, buffers);
+                n_tids = 0;
+            }
+            tids[n_tids++] = ann_toast_index_peek(&places[i], chunk);
+        }
+    }
+    ann_peek_tuples(reader->table, tids, n_tids, BLCKSZ, buffers);
 }
 
 static void make_room(AnnToastReader *reader, size_t bytes)
@@ -73,29 +133,64 @@ static void make_room(AnnToastReader *reader, size_t bytes)
     reader->capacity = bytes;
 }
 
-static bool read_chunks(AnnToastReader *reader, Oid value_id, size_t bytes)
+/* Appends the chunk in the slot to the value, if it is the one expected. */
+static bool take_chunk(AnnToastReader *reader, const varatt_external *pointer, uint32 sequence)
 {
-    size_t filled = 0;
+    slot_getallattrs(reader->slot);
 
-    make_room(reader, VARHDRSZ + bytes);
-    SET_VARSIZE(reader->value, VARHDRSZ + bytes);
-    reader->key.sk_argument = ObjectIdGetDatum(value_id);
-    index_rescan(reader->scan, &reader->key, 1, NULL, 0);
-    for (int32 sequence = 0; filled < bytes; sequence++) {
-        if (!index_getnext_slot(reader->scan, ForwardScanDirection, reader->slot))
+    const Datum *values = reader->slot->tts_values;
+    Pointer chunk = DatumGetPointer(values[CHUNK_DATA - 1]);
+    size_t filled = VARSIZE(reader->value);
+
+    if (reader->slot->tts_isnull[CHUNK_DATA - 1] ||
+        DatumGetObjectId(values[CHUNK_ID - 1]) != pointer->va_valueid ||
+        DatumGetUInt32(values[CHUNK_SEQ - 1]) != sequence || VARATT_IS_EXTERNAL(chunk) ||
+        VARSIZE_ANY_EXHDR(chunk) > VARHDRSZ + VARATT_EXTERNAL_GET_EXTSIZE(*pointer) - filled)
+        return false;
+    memcpy((char *)reader->value + filled, VARDATA_ANY(chunk), VARSIZE_ANY_EXHDR(chunk));
+    SET_VARSIZE(reader->value, filled + VARSIZE_ANY_EXHDR(chunk));
+    return true;
+}
+
+static bool is_whole(const AnnToastReader *reader, const varatt_external *pointer)
+{
+    return VARSIZE(reader->value) == VARHDRSZ + VARATT_EXTERNAL_GET_EXTSIZE(*pointer);
+}
+
+/* Fails where the index's pages are not in shared buffers or have changed, among other things. */
+static bool read_from_place(AnnToastReader *reader, const varatt_external *pointer)
+{
+    const AnnToastPlace *place = &reader->places[pointer->va_valueid % N_PLACES];
+    uint32 n_chunks = count_chunks(pointer);
+    ItemPointerData tids[MAX_CHUNKS];
+
+    if (place->value_id != pointer->va_valueid)
+        ann_toast_prefetch(reader, pointer, 1);
+    if (n_chunks > MAX_CHUNKS || !ann_toast_index_read(reader->index, place, n_chunks, tids))
+        return false;
+    SET_VARSIZE(reader->value, VARHDRSZ);
+    for (uint32 i = 0; i < n_chunks; i++)
+        if (!table_index_fetch_tuple(reader->fetch, &tids[i], reader->snapshot, reader->slot,
+                                     &(bool){false}, NULL) ||
+            !take_chunk(reader, pointer, i))
             return false;
-        slot_getallattrs(reader->slot);
+    return is_whole(reader, pointer);
+}
 
-        const Datum *values = reader->slot->tts_values;
-        Pointer chunk = DatumGetPointer(values[CHUNK_DATA - 1]);
+static bool read_by_scan(AnnToastReader *reader, const varatt_external *pointer)
+{
+    ScanKeyData key;
 
-        if (reader->slot->tts_isnull[CHUNK_DATA - 1] ||
-            DatumGetInt32(values[CHUNK_SEQ - 1]) != sequence || VARATT_IS_EXTERNAL(chunk) ||
-            VARSIZE_ANY_EXHDR(chunk) > bytes - filled)
+    if (!reader->scan)
+        reader->scan = ann_index_scan_begin(reader->table, reader->index, reader->snapshot, 1, 0);
+    ScanKeyInit(&key, CHUNK_ID, BTEqualStrategyNumber, F_OIDEQ,
+                ObjectIdGetDatum(pointer->va_valueid));
+    index_rescan(reader->scan, &key, 1, NULL, 0);
+    SET_VARSIZE(reader->value, VARHDRSZ);
+    for (uint32 i = 0; !is_whole(reader, pointer); i++)
+        if (!index_getnext_slot(reader->scan, ForwardScanDirection, reader->slot) ||
+            !take_chunk(reader, pointer, i))
             return false;
-        memcpy(VARDATA(reader->value) + filled, VARDATA_ANY(chunk), VARSIZE_ANY_EXHDR(chunk));
-        filled += VARSIZE_ANY_EXHDR(chunk);
-    }
     return true;
 }
 
@@ -118,17 +213,12 @@ typedef enum Reading {
 
 static Reading read_external(AnnToastReader *reader, struct varlena *stored)
 {
-    struct varatt_external pointer;
+    varatt_external pointer;
 
-    if (!VARATT_IS_EXTERNAL_ONDISK(stored))
+    if (!ann_toast_pointer(PointerGetDatum(stored), &pointer) || !serves(reader, &pointer))
         return READ_UNSUPPORTED;
-    VARATT_EXTERNAL_GET_POINTER(pointer, stored);
-    if (!reader->table)
-        open_table(reader, pointer.va_toastrelid);
-    if (pointer.va_toastrelid != RelationGetRelid(reader->table) ||
-        reader->table->rd_tableam != GetHeapamTableAmRoutine())
-        return READ_UNSUPPORTED;
-    if (!read_chunks(reader, pointer.va_valueid, VARATT_EXTERNAL_GET_EXTSIZE(pointer)))
+    make_room(reader, VARHDRSZ + VARATT_EXTERNAL_GET_EXTSIZE(pointer));
+    if (!read_from_place(reader, &pointer) && !read_by_scan(reader, &pointer))
         return READ_MISSING;
     return VARATT_EXTERNAL_IS_COMPRESSED(pointer) ? READ_UNSUPPORTED : READ_WHOLE;
 }
@@ -161,8 +251,10 @@ bool ann_toast_is_intact(AnnToastReader *reader, Datum datum)
 
 void ann_toast_close(AnnToastReader *reader)
 {
-    if (reader->table) {
+    if (reader->scan)
         index_endscan(reader->scan);
+    if (reader->table) {
+        table_index_fetch_end(reader->fetch);
         ExecDropSingleTupleTableSlot(reader->slot);
         index_close(reader->index, AccessShareLock);
         table_close(reader->table, AccessShareLock);

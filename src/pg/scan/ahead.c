@@ -16,6 +16,7 @@ typedef struct QueryBlock {
     AnnAnswer *answers;
     uint32 *numbers;  /* of each vector's query and answer */
     uint32 n_vectors; /* 0 where there are no answers to be had */
+    uint32 n_previewed;
 } QueryBlock;
 
 struct AnnAhead {
@@ -156,6 +157,18 @@ bool ann_ahead_take(AnnAhead *ahead, const AnnQuestion *question, uint32 dims, A
     answer->result.engine_ns /= block->question.n_queries;
     ahead->n_taken++;
     return true;
+}
+
+uint32 ann_ahead_preview(AnnAhead *ahead, uint32 most, const AnnAnswer **answers)
+{
+    QueryBlock *block = &ahead->present;
+    uint32 number = block->numbers[ahead->position];
+
+    if (number < block->n_previewed)
+        return 0;
+    block->n_previewed = Min(number + most, block->question.n_queries);
+    *answers = &block->answers[number];
+    return block->n_previewed - number;
 }
 
 void ann_ahead_forget(AnnAhead *ahead)

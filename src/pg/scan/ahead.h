@@ -31,6 +31,11 @@ uint32 ann_ahead_count_taken(const AnnAhead *ahead);
 
 /* For a scan's first round. The candidates are palloc'd. */
 bool ann_ahead_take(AnnAhead *ahead, const AnnQuestion *question, uint32 dims, AnnAnswer *answer);
+/*
+ * For prefetching, gives up to so many answers from the one just taken on. Gives none if an earlier
+ * call has given that one.
+ */
+uint32 ann_ahead_preview(AnnAhead *ahead, uint32 most, const AnnAnswer **answers);
 /* The scan's mask is about to go. */
 void ann_ahead_forget(AnnAhead *ahead);
 

@@ -6,15 +6,21 @@
 
 #include "pg/scan/scan.h"
 
+AnnFetcher *ann_row_fetcher(AnnScan *scan)
+{
+    if (!scan->fetcher) {
+        IndexScanDesc descriptor = scan->descriptor;
+        MemoryContext caller = MemoryContextSwitchTo(scan->scan_context);
+
+        scan->fetcher = ann_fetcher_open(descriptor->heapRelation, descriptor->indexRelation);
+        MemoryContextSwitchTo(caller);
+    }
+    return scan->fetcher;
+}
+
 static bool find(AnnScan *scan, const AnnRow *row)
 {
-    IndexScanDesc descriptor = scan->descriptor;
-    MemoryContext caller = MemoryContextSwitchTo(scan->scan_context);
-
-    if (!scan->fetcher)
-        scan->fetcher = ann_fetcher_open(descriptor->heapRelation, descriptor->indexRelation);
-    MemoryContextSwitchTo(caller);
-    return ann_fetcher_find(scan->fetcher, &row->tid, descriptor->xs_snapshot);
+    return ann_fetcher_find(ann_row_fetcher(scan), &row->tid, scan->descriptor->xs_snapshot);
 }
 
 bool ann_row_passes(const AnnScan *scan, ExprState *condition, TupleTableSlot *slot)

@@ -116,21 +116,21 @@ static void count_round(AnnScan *scan, const AnnSearchResult *result)
     ann_prices_note_device(result->on_gpu);
 }
 
-static bool ask(AnnScan *scan, uint32 k, AnnAnswer *answer)
+static bool ask(AnnScan *scan, AnnRound *round)
 {
     const AnnScanQuery *search = &scan->search;
     Relation index = scan->descriptor->indexRelation;
-    AnnQuestion question = {make_params(search, k), search->prepared_query, 1,
+    AnnQuestion question = {make_params(search, round->k), search->prepared_query, 1,
                             .left_out = scan->guide->left_out};
 
     if (search->is_masked) {
         question.mask = scan->mask.tids;
         question.n_mask_tids = scan->mask.n_tids;
     }
-    if (search->round.k == 0 && scan->guide->ahead &&
-        ann_ahead_take(scan->guide->ahead, &question, search->header.dims, answer))
-        return true;
-    return ann_ask(index, &search->header, &question, answer);
+    round->was_read_ahead =
+        search->round.k == 0 && scan->guide->ahead &&
+        ann_ahead_take(scan->guide->ahead, &question, search->header.dims, &round->answer);
+    return round->was_read_ahead || ann_ask(index, &search->header, &question, &round->answer);
 }
 
 bool ann_rounds_next(AnnScan *scan)
@@ -145,7 +145,7 @@ bool ann_rounds_next(AnnScan *scan)
         }
         round.k = (uint32)Min((uint64)ann_rounds_goal(search) * MIN_GROWTH, MAX_ROWS);
     }
-    if (!ask(scan, round.k, &round.answer))
+    if (!ask(scan, &round))
         return false;
     if (search->round.k == 0)
         search->first_window = (double)round.answer.result.window * search->params.k / round.k;

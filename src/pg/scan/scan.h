@@ -24,6 +24,7 @@ typedef struct AnnRow {
 /* One search on the device, and how far the scan has got through its candidates. */
 typedef struct AnnRound {
     AnnAnswer answer;
+    bool was_read_ahead;
     uint32 k;
     uint32 next;
     uint32 n_prefetched;
@@ -110,6 +111,7 @@ typedef struct AnnScan {
 
 /* refine.c */
 
+AnnFetcher *ann_row_fetcher(AnnScan *scan);
 /* Whether the row is visible and passes the filter. If so, and if asked, also settles it. */
 bool ann_row_check(AnnScan *scan, AnnRow *row, bool settles);
 /* Whether a lossy scan has passed this row's place, in which case it counts as dropped. */
