@@ -4,8 +4,10 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "utils/datum.h"
 #include "utils/memutils.h"
 
 #include "pg/plan/batch.h"
@@ -21,10 +23,12 @@
 #define MAX_PAUSE_ROWS 1024
 /* From this size on, the next block is read and sent before one is used. */
 #define OVERLAP_ROWS 128
+#define PREFETCH_ROWS 16
 
 typedef struct RowBlock {
     MemoryContext context;
     MinimalTuple *rows;
+    const AnnVector **vectors; /* NULL for a NULL */
     uint32 n_rows;
 } RowBlock;
 
@@ -73,14 +77,17 @@ static void find_guides(AnnBatchState *state)
 {
     const CustomScan *plan = (const CustomScan *)state->node.ss.ps.plan;
     const EState *estate = state->node.ss.ps.state;
+    int link = intVal(linitial(plan->custom_private));
     ListCell *cell;
 
-    state->guides = (List *)DatumGetPointer(
-        estate->es_param_exec_vals[intVal(linitial(plan->custom_private))].value);
-    foreach (cell, state->guides) {
+    foreach (cell, (List *)DatumGetPointer(estate->es_param_exec_vals[link].value)) {
         AnnGuide *guide = lfirst(cell);
 
+        /* Its blocks point into one node's rows, and a subquery may be reached from two. */
+        if (guide->ahead)
+            continue;
         guide->ahead = ann_ahead_create(guide->node->iss_RelationDesc);
+        state->guides = lappend(state->guides, guide);
     }
     state->has_guides = true;
 }
@@ -111,37 +118,44 @@ static uint32 choose_block_rows(const AnnBatchState *state)
     return state->n_paused > 0 || state->is_exhausted ? 0 : Min(n_rows, state->most_rows);
 }
 
-/* Keeps the row, with its vector out of TOAST so that the scan need not read that again. */
-static const AnnVector *keep_row(AnnBatchState *state, TupleTableSlot *input)
+/* Returns how much memory the vector will take once it is out of TOAST. */
+static size_t keep_row(AnnBatchState *state, TupleTableSlot *input)
 {
     ExprContext *context = state->node.ss.ps.ps_ExprContext;
-    TupleDesc description = state->node.ss.ss_ScanTupleSlot->tts_tupleDescriptor;
-    AnnVector *copy = NULL;
+    RowBlock *block = &state->next;
     bool is_null;
 
     ResetExprContext(context);
     context->ecxt_scantuple = input;
 
     Datum value = ExecEvalExprSwitchContext(state->vector, context, &is_null);
-    const AnnVector *vector = is_null ? NULL : ann_toast_read(state->toast, value, false);
-    MemoryContext caller = MemoryContextSwitchTo(state->next.context);
-    Datum *values = palloc(description->natts * sizeof(Datum));
+    MemoryContext caller = MemoryContextSwitchTo(block->context);
 
-    slot_getallattrs(input);
-    memcpy(values, input->tts_values, description->natts * sizeof(Datum));
-    if (vector)
-        copy = memcpy(palloc(VARSIZE(vector)), vector, VARSIZE(vector));
-    if (vector && state->vector_column >= 0)
-        values[state->vector_column] = PointerGetDatum(copy);
-#if PG_VERSION_NUM >= 180000
-    state->next.rows[state->next.n_rows] =
-        heap_form_minimal_tuple(description, values, input->tts_isnull, 0);
-#else
-    state->next.rows[state->next.n_rows] =
-        heap_form_minimal_tuple(description, values, input->tts_isnull);
-#endif
+    block->vectors[block->n_rows] =
+        is_null ? NULL : (const AnnVector *)DatumGetPointer(datumCopy(value, false, -1));
+    block->rows[block->n_rows++] = ExecCopySlotMinimalTuple(input);
     MemoryContextSwitchTo(caller);
-    return copy;
+    return !is_null && VARATT_IS_EXTENDED(DatumGetPointer(value)) ? toast_raw_datum_size(value) : 0;
+}
+
+static void detoast_vectors(AnnBatchState *state, const AnnVector **vectors, uint32 count)
+{
+    varatt_external pointers[PREFETCH_ROWS];
+    uint32 n_pointers = 0;
+
+    for (uint32 i = 0; i < count; i++)
+        if (vectors[i] && ann_toast_pointer(PointerGetDatum(vectors[i]), &pointers[n_pointers]))
+            n_pointers++;
+    ann_toast_prefetch(state->toast, pointers, n_pointers);
+    for (uint32 i = 0; i < count; i++) {
+        if (!vectors[i] || !VARATT_IS_EXTENDED(vectors[i]))
+            continue;
+
+        const AnnVector *vector = ann_toast_read(state->toast, PointerGetDatum(vectors[i]), false);
+
+        vectors[i] =
+            memcpy(MemoryContextAlloc(state->next.context, VARSIZE(vector)), vector, VARSIZE(vector));
+    }
 }
 
 static void read_next_block(AnnBatchState *state, bool is_early)
@@ -149,26 +163,27 @@ static void read_next_block(AnnBatchState *state, bool is_early)
     RowBlock *block = &state->next;
     uint32 most_rows = choose_block_rows(state);
     size_t most_bytes = (size_t)work_mem * 2048;
+    size_t toasted_bytes = 0;
     ListCell *cell;
 
     if (most_rows == 0)
         return;
     MemoryContextReset(block->context);
     block->rows = MemoryContextAlloc(block->context, most_rows * sizeof(MinimalTuple));
-
-    const AnnVector **vectors = MemoryContextAlloc(block->context, most_rows * sizeof(void *));
-
+    block->vectors = MemoryContextAlloc(block->context, most_rows * sizeof(AnnVector *));
     while (block->n_rows < most_rows &&
-           MemoryContextMemAllocated(block->context, false) < most_bytes) {
+           MemoryContextMemAllocated(block->context, false) + toasted_bytes < most_bytes) {
         TupleTableSlot *input = ExecProcNode(outerPlanState(state));
 
         if ((state->is_exhausted = TupIsNull(input)))
             break;
-        vectors[block->n_rows] = keep_row(state, input);
-        block->n_rows++;
+        toasted_bytes += keep_row(state, input);
     }
+    for (uint32 i = 0; i < block->n_rows; i += PREFETCH_ROWS)
+        detoast_vectors(state, block->vectors + i, Min(block->n_rows - i, PREFETCH_ROWS));
     foreach (cell, state->guides)
-        ann_ahead_prepare(((AnnGuide *)lfirst(cell))->ahead, vectors, block->n_rows, is_early);
+        ann_ahead_prepare(((AnnGuide *)lfirst(cell))->ahead, block->vectors, block->n_rows,
+                          is_early);
     state->n_blocks += block->n_rows > 0;
     state->n_queries += block->n_rows;
 }
@@ -194,6 +209,21 @@ static void advance(AnnBatchState *state)
         read_next_block(state, true);
 }
 
+/* The row goes out with the block's own copy of its vector, which the scan knows by its address. */
+static TupleTableSlot *next_kept_row(AnnBatchState *state)
+{
+    TupleTableSlot *slot = state->node.ss.ss_ScanTupleSlot;
+    const RowBlock *block = &state->present;
+    uint32 row = state->position++;
+
+    ExecStoreMinimalTuple(block->rows[row], slot, false);
+    if (state->vector_column >= 0 && block->vectors[row]) {
+        slot_getallattrs(slot);
+        slot->tts_values[state->vector_column] = PointerGetDatum(block->vectors[row]);
+    }
+    return slot;
+}
+
 static TupleTableSlot *next_input(AnnBatchState *state)
 {
     const RowBlock *block = &state->present;
@@ -209,8 +239,7 @@ static TupleTableSlot *next_input(AnnBatchState *state)
         ann_ahead_seek(((AnnGuide *)lfirst(cell))->ahead,
                        block->n_rows > 0 ? state->position : PG_UINT32_MAX);
     if (block->n_rows > 0)
-        return ExecStoreMinimalTuple(block->rows[state->position++],
-                                     state->node.ss.ss_ScanTupleSlot, false);
+        return next_kept_row(state);
     state->n_paused -= state->n_paused > 0;
     return state->is_exhausted ? NULL : ExecProcNode(outerPlanState(state));
 }

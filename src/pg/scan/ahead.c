@@ -14,6 +14,7 @@ typedef struct QueryBlock {
     AnnMetaHeader header;
     AnnQuestion question;
     AnnAnswer *answers;
+    const AnnVector *const *vectors;
     uint32 *numbers;  /* of each vector's query and answer */
     uint32 n_vectors; /* 0 where there are no answers to be had */
     uint32 n_previewed;
@@ -55,9 +56,9 @@ uint32 ann_ahead_most_queries(const AnnAhead *ahead)
     return ahead->dims == 0 ? 0 : (uint32)Min(BLOCK_BYTES / bytes, MAX_BLOCK_QUERIES);
 }
 
-static void read_queries(QueryBlock *block, const AnnColumn *column,
-                         const AnnVector *const *vectors)
+static void read_queries(QueryBlock *block, const AnnColumn *column)
 {
+    const AnnVector *const *vectors = block->vectors;
     size_t dims = block->header.dims;
     float *queries = palloc(sizeof(float) * dims * block->n_vectors);
 
@@ -89,8 +90,8 @@ void ann_ahead_prepare(AnnAhead *ahead, const AnnVector *const *vectors, uint32 
     AnnColumn column = ann_column(ahead->index);
 
     *block = (QueryBlock){block->context, ann_meta_read_header(ahead->index), ahead->model,
-                          palloc(sizeof(AnnAnswer) * n_vectors), .n_vectors = n_vectors};
-    read_queries(block, &column, vectors);
+                          palloc(sizeof(AnnAnswer) * n_vectors), vectors, .n_vectors = n_vectors};
+    read_queries(block, &column);
     MemoryContextSwitchTo(caller);
     if (block->question.n_queries == 0)
         block->n_vectors = 0;
@@ -123,14 +124,36 @@ uint32 ann_ahead_count_taken(const AnnAhead *ahead)
     return ahead->n_taken;
 }
 
-static bool is_same_question(const QueryBlock *block, uint32 number, const AnnQuestion *question)
+/* NULL if the block has none for the expected vector. */
+static const float *expected_query(const AnnAhead *ahead)
 {
-    const float *query = block->question.queries + (size_t)number * block->header.dims;
+    const QueryBlock *block = &ahead->present;
+
+    if (ahead->position >= block->n_vectors || block->numbers[ahead->position] == NO_ANSWER)
+        return NULL;
+    return block->question.queries + (size_t)block->numbers[ahead->position] * block->header.dims;
+}
+
+const float *ann_ahead_query(const AnnAhead *ahead, const AnnVector *vector, AnnMetaHeader *header)
+{
+    const float *query = expected_query(ahead);
+
+    if (!query || ahead->present.vectors[ahead->position] != vector)
+        return NULL;
+    *header = ahead->present.header;
+    return query;
+}
+
+static bool is_expected(const AnnAhead *ahead, const AnnQuestion *question)
+{
+    const QueryBlock *block = &ahead->present;
+    const float *query = expected_query(ahead);
 
     /* NOLINTBEGIN(bugprone-suspicious-memory-comparison): equal bits are what is meant */
-    return question->mask == block->question.mask &&
+    return query && question->mask == block->question.mask &&
            memcmp(&question->params, &block->question.params, sizeof(question->params)) == 0 &&
-           memcmp(question->queries, query, sizeof(float) * block->header.dims) == 0;
+           (question->queries == query ||
+            memcmp(question->queries, query, sizeof(float) * block->header.dims) == 0);
     /* NOLINTEND(bugprone-suspicious-memory-comparison) */
 }
 
@@ -143,13 +166,9 @@ bool ann_ahead_take(AnnAhead *ahead, const AnnQuestion *question, uint32 dims, A
         ahead->dims = dims;
         ahead->wants_model = false;
     }
-
-    uint32 number =
-        ahead->position < block->n_vectors ? block->numbers[ahead->position] : NO_ANSWER;
-
-    if (number == NO_ANSWER || !is_same_question(block, number, question))
+    if (!is_expected(ahead, question))
         return false;
-    *answer = block->answers[number];
+    *answer = block->answers[block->numbers[ahead->position]];
 
     size_t bytes = answer->result.n_candidates * sizeof(AnnCandidate);
 

@@ -19,7 +19,8 @@ AnnAhead *ann_ahead_create(Relation index);
 uint32 ann_ahead_most_queries(const AnnAhead *ahead);
 /*
  * Makes the next block, which asks what the scan last did of each vector that is not NULL and that
- * a device can rank. It is sent at once if it will not be needed for a while.
+ * a device can rank. It is sent at once if it will not be needed for a while. The vectors
+ * must last as long as the block is in use.
  */
 void ann_ahead_prepare(AnnAhead *ahead, const AnnVector *const *vectors, uint32 n_vectors,
                        bool is_early);
@@ -29,6 +30,11 @@ void ann_ahead_advance(AnnAhead *ahead);
 void ann_ahead_seek(AnnAhead *ahead, uint32 position);
 uint32 ann_ahead_count_taken(const AnnAhead *ahead);
 
+/*
+ * If this is the expected vector itself, gives its prepared query and the header that the block was
+ * searched under. The query lasts as long as the vector. Otherwise NULL.
+ */
+const float *ann_ahead_query(const AnnAhead *ahead, const AnnVector *vector, AnnMetaHeader *header);
 /* For a scan's first round. The candidates are palloc'd. */
 bool ann_ahead_take(AnnAhead *ahead, const AnnQuestion *question, uint32 dims, AnnAnswer *answer);
 /*

@@ -11,6 +11,7 @@
 
 #include "pg/build/maintain.h"
 #include "pg/handler.h"
+#include "pg/scan/ahead.h"
 #include "pg/scan/scan.h"
 
 IndexScanDesc ann_scan_begin(Relation index, int n_keys, int n_order_keys)
@@ -64,6 +65,9 @@ static void read_query(AnnScan *scan)
     if (scan->descriptor->numberOfOrderBys == 0 || (key->sk_flags & SK_ISNULL))
         return;
     search->query = (const AnnVector *)PG_DETOAST_DATUM(key->sk_argument);
+    if (scan->guide->ahead &&
+        (search->prepared_query = ann_ahead_query(scan->guide->ahead, search->query, &search->header)))
+        return;
     search->header = ann_meta_read_header(scan->descriptor->indexRelation);
     /* With another width the operator raises its error, if and when a row gets that far. */
     if (search->header.width == 0 ||

@@ -72,7 +72,7 @@ typedef struct AnnScanMask {
 typedef struct AnnScanQuery {
     AnnStage stage;
     const AnnVector *query; /* NULL for a NULL, or for a scan with no order */
-    float *prepared_query;  /* NULL unless a device can rank rows by it */
+    const float *prepared_query;  /* NULL unless a device can rank rows by it */
     AnnMetaHeader header;
     AnnSearchParams params; /* of the first round */
     double first_window;    /* how many candidates that pass hold the first k rows */
