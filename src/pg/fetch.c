@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "access/visibilitymap.h"
 #include "executor/executor.h"
 #include "utils/snapmgr.h"
 
@@ -39,6 +40,12 @@ bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot 
                                 NULL);
     }
     return found;
+}
+
+bool ann_fetcher_is_all_visible(AnnFetcher *fetcher, const ItemPointerData *tid)
+{
+    return VM_ALL_VISIBLE(fetcher->table_fetch->rel, ItemPointerGetBlockNumberNoCheck(tid),
+                          &fetcher->map_page);
 }
 
 bool ann_fetcher_is_intact(AnnFetcher *fetcher)
@@ -115,6 +122,8 @@ void ann_fetcher_close(AnnFetcher *fetcher)
 {
     if (fetcher->expression_context)
         FreeExprContext(fetcher->expression_context, true);
+    if (BufferIsValid(fetcher->map_page))
+        ReleaseBuffer(fetcher->map_page);
     ann_toast_close(fetcher->toast);
     ExecDropSingleTupleTableSlot(fetcher->slot);
     table_index_fetch_end(fetcher->table_fetch);

@@ -10,6 +10,7 @@
 typedef struct AnnFetcher {
     TupleTableSlot *slot; /* the row last found */
     IndexFetchTableData *table_fetch;
+    Buffer map_page; /* of the visibility map */
     AnnToastReader *toast;
     AttrNumber attribute; /* 0 for an expression */
     ExprState *expression;
@@ -22,6 +23,8 @@ AnnFetcher *ann_fetcher_open(Relation table, Relation index);
  * the index was built may hold another value.
  */
 bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot snapshot);
+/* Whether every snapshot sees all the rows on that page. A row of it may have been vacuumed away. */
+bool ann_fetcher_is_all_visible(AnnFetcher *fetcher, const ItemPointerData *tid);
 /* Whether a dead row last found still has its TOASTed values. */
 bool ann_fetcher_is_intact(AnnFetcher *fetcher);
 /* The value in the row last found, perhaps TOASTed. Lasts until the next call. */

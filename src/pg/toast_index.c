@@ -6,6 +6,8 @@
 
 /* Enough for any TOAST table, and a bound for a metapage that has been replaced. */
 #define MAX_LEVELS 6
+/* Ids come from a counter, so a leaf's are nearly always spread evenly. */
+#define LEAF_GUESSES 3
 
 /* In a pivot that has lost its second column, the padding reads as the first chunk. */
 typedef struct Entry {
@@ -24,53 +26,83 @@ static const BTPageOpaqueData *peek_opaque(const char *page)
     return (const BTPageOpaqueData *)(page + BLCKSZ - MAXALIGN(sizeof(BTPageOpaqueData)));
 }
 
-/*
- * Finds in each page the last entry that is not beyond the first chunk. The binary searches run in
- * step and have no branches, so their misses overlap.
- */
-static void search_pages(AnnToastPlace *places, uint32 count)
+/* Where the last entry that is not beyond the first chunk may be, and the keys at either end. */
+typedef struct Range {
+    uint32 low;
+    uint32 high; /* excluded */
+    uint64 low_key;
+    uint64 high_key;
+} Range;
+
+static uint64 make_key(Oid value_id, uint32 chunk)
 {
-    uint32 spans[ANN_PEEK_GROUP];
-    uint32 widest = 0;
+    return (uint64)value_id << 32 | chunk;
+}
+
+/* Returns false if nothing was left to do. What it reads decides no branch, so misses overlap. */
+static bool narrow(Range *range, const AnnToastPlace *place, bool guesses)
+{
+    uint64 wanted = make_key(place->value_id, 0);
+
+    if (range->high <= range->low + 1 || range->low_key == wanted)
+        return false;
+
+    uint64 span = range->high - range->low;
+    uint64 step = span / 2;
+
+    if (guesses)
+        step = span * ((wanted - range->low_key) >> 32) /
+               Max((range->high_key - range->low_key) >> 32, 1);
+
+    uint32 probe = range->low + Min(Max(step, 1), span - 1);
+    const volatile Entry *entry = peek_entry(BufferGetPage(place->buffer), probe);
+    uint64 key = make_key(entry->value_id, entry->chunk);
+    uint64 is_beyond = -(uint64)(key > wanted);
+
+    range->low ^= (range->low ^ probe) & ~is_beyond;
+    range->low_key ^= (range->low_key ^ key) & ~is_beyond;
+    range->high ^= (range->high ^ probe) & is_beyond;
+    range->high_key ^= (range->high_key ^ key) & is_beyond;
+    return true;
+}
+
+/* The searches run in step. The ranges come with their keys from the level above. */
+static void search_pages(AnnToastPlace *places, Range *ranges, uint32 count, uint32 n_guesses)
+{
+    bool is_open = true;
 
     for (uint32 i = 0; i < count; i++) {
-        spans[i] = 0;
-        if (places[i].buffer == InvalidBuffer)
-            continue;
+        ranges[i].low = ranges[i].high = 0;
+        if (places[i].buffer != InvalidBuffer) {
+            Page page = BufferGetPage(places[i].buffer);
 
-        Page page = BufferGetPage(places[i].buffer);
-
-        places[i].offset = P_FIRSTDATAKEY(peek_opaque(page));
-        spans[i] = (OffsetNumber)(PageGetMaxOffsetNumber(page) + 1 - places[i].offset);
-        widest = Max(widest, spans[i]);
-    }
-    for (; widest > 1; widest -= widest / 2) {
-        for (uint32 i = 0; i < count; i++) {
-            if (spans[i] == 0)
-                continue;
-
-            uint32 half = spans[i] / 2;
-            const Entry *entry =
-                peek_entry(BufferGetPage(places[i].buffer), places[i].offset + half);
-            uint64 key = (uint64)entry->value_id << 32 | entry->chunk;
-
-            places[i].offset += half * (key <= (uint64)places[i].value_id << 32);
-            spans[i] -= half;
+            ranges[i].low = P_FIRSTDATAKEY(peek_opaque(page));
+            ranges[i].high = PageGetMaxOffsetNumber(page) + 1;
         }
     }
+    for (uint32 round = 0; is_open; round++) {
+        is_open = false;
+        for (uint32 i = 0; i < count; i++)
+            is_open |= narrow(&ranges[i], &places[i], round < n_guesses);
+    }
+    for (uint32 i = 0; i < count; i++)
+        places[i].offset = ranges[i].low;
 }
 
 void ann_toast_index_search(Relation index, AnnToastPlace *places, uint32 count)
 {
     BlockNumber blocks[ANN_PEEK_GROUP] = {BTREE_METAPAGE};
     Buffer buffers[ANN_PEEK_GROUP];
+    Range ranges[ANN_PEEK_GROUP];
     BTMetaPageData meta = {.btm_fastroot = InvalidBlockNumber};
 
     ann_peek_buffers(index, blocks, 1, buffers);
     if (buffers[0] != InvalidBuffer)
         meta = *BTPageGetMeta(BufferGetPage(buffers[0]));
-    for (uint32 i = 0; i < count; i++)
+    for (uint32 i = 0; i < count; i++) {
         blocks[i] = meta.btm_fastroot;
+        ranges[i] = (Range){.high_key = PG_UINT64_MAX};
+    }
     for (uint32 level = 0; level <= Min(meta.btm_fastlevel, MAX_LEVELS); level++) {
         for (uint32 i = 0; level > 0 && i < count; i++) {
             ItemPointerData downlink = ann_toast_index_peek(&places[i], 0);
@@ -80,7 +112,7 @@ void ann_toast_index_search(Relation index, AnnToastPlace *places, uint32 count)
         ann_peek_buffers(index, blocks, count, buffers);
         for (uint32 i = 0; i < count; i++)
             places[i] = (AnnToastPlace){places[i].value_id, blocks[i], buffers[i]};
-        search_pages(places, count);
+        search_pages(places, ranges, count, level == meta.btm_fastlevel ? LEAF_GUESSES : 0);
     }
 }
 

@@ -10,6 +10,7 @@
 #include "utils/datum.h"
 #include "utils/memutils.h"
 
+#include "pg/peek.h"
 #include "pg/plan/batch.h"
 #include "pg/plan/explain.h"
 #include "pg/scan/ahead.h"
@@ -66,9 +67,9 @@ static void begin(CustomScanState *node, EState *estate, int flags)
     state->vector_column = IsA(vector, Var) ? ((Var *)vector)->varattno - 1 : -1;
     state->toast = ann_toast_open();
     state->present.context =
-        AllocSetContextCreate(CurrentMemoryContext, "ann batch", ALLOCSET_DEFAULT_SIZES);
+        GenerationContextCreate(CurrentMemoryContext, "ann batch", ALLOCSET_DEFAULT_SIZES);
     state->next.context =
-        AllocSetContextCreate(CurrentMemoryContext, "ann batch", ALLOCSET_DEFAULT_SIZES);
+        GenerationContextCreate(CurrentMemoryContext, "ann batch", ALLOCSET_DEFAULT_SIZES);
     state->most_rows = FIRST_BLOCK_ROWS;
 }
 
@@ -216,6 +217,10 @@ static TupleTableSlot *next_kept_row(AnnBatchState *state)
     const RowBlock *block = &state->present;
     uint32 row = state->position++;
 
+    if (row + 2 < block->n_rows) {
+        __builtin_prefetch(block->rows[row + 2]);
+        __builtin_prefetch(block->vectors[row + 2]);
+    }
     ExecStoreMinimalTuple(block->rows[row], slot, false);
     if (state->vector_column >= 0 && block->vectors[row]) {
         slot_getallattrs(slot);

@@ -17,44 +17,74 @@ typedef struct RowGroup {
     uint32 count;
 } RowGroup;
 
-static bool overlaps_next(const AnnAnswer *answer, uint32 i)
+/* Whether the row before is likely to settle within this one's bounds, as most do near the middle. */
+static bool is_contested(const AnnAnswer *answer, uint32 i)
 {
-    return i + 1 < answer->result.n_candidates &&
-           answer->candidates[i].upper > answer->candidates[i + 1].lower;
+    const AnnCandidate *candidates = answer->candidates;
+
+    return i > 0 && (candidates[i - 1].lower + candidates[i - 1].upper) / 2 > candidates[i].lower;
 }
 
-static void add_candidates(const AnnScan *scan, RowGroup *group, const AnnAnswer *answer, uint32 first,
-                           uint32 count)
+static bool needs_value(const AnnScan *scan, const AnnAnswer *answer, uint32 i)
 {
-    uint32 end = Min(first + count, answer->result.n_candidates);
+    const AnnCandidate *candidates = answer->candidates;
 
-    for (uint32 i = first; i < end; i++, group->count++) {
+    if (scan->conditions->filter)
+        return false;
+    return scan->needs_distances || is_contested(answer, i) ||
+           (i + 1 < answer->result.n_candidates && candidates[i].upper > candidates[i + 1].lower);
+}
+
+/* Where the group that starts at the round's next candidate ends, in this answer. */
+static uint32 find_end(const AnnRound *round, const AnnAnswer *answer)
+{
+    const AnnSearchResult *result = &answer->result;
+    uint32 most = Min(round->next + ANN_PEEK_GROUP, result->n_candidates);
+    uint32 end = result->exact ? round->k : result->window;
+
+    if (end <= round->next)
+        end = round->next + LATER_ROWS;
+    while (result->exact && end < most && is_contested(answer, end))
+        end++;
+    return Min(end, most);
+}
+
+static void prefetch_group(AnnScan *scan, RowGroup *group)
+{
+    if (group->count > 0)
+        ann_fetcher_prefetch(ann_row_fetcher(scan), group->tids, group->needs_value, group->count);
+    group->count = 0;
+}
+
+static void add_answer(AnnScan *scan, RowGroup *group, const AnnAnswer *answer)
+{
+    const AnnRound *round = &scan->search.round;
+    uint32 end = find_end(round, answer);
+
+    for (uint32 i = round->next; i < end; i++) {
         group->tids[group->count] = ann_tid_unpack(answer->candidates[i].tid);
-        group->needs_value[group->count] =
-            !scan->conditions->filter && (scan->needs_distances || overlaps_next(answer, i) ||
-                                          (i > 0 && overlaps_next(answer, i - 1)));
+        group->needs_value[group->count] = needs_value(scan, answer, i);
+        if (++group->count == ANN_PEEK_GROUP)
+            prefetch_group(scan, group);
     }
 }
 
 void ann_prefetch_candidates(AnnScan *scan)
 {
     AnnRound *round = &scan->search.round;
+    const AnnAnswer *answers = &round->answer;
+    uint32 n_answers = 1;
+    RowGroup group;
 
     if (round->next < round->n_prefetched)
         return;
-
-    const AnnAnswer *answers = &round->answer;
-    uint32 n_answers = 1;
-    uint32 n_certain = answers->result.exact ? round->k : answers->result.window;
-    uint32 count = round->next < n_certain ? Min(n_certain - round->next, ANN_PEEK_GROUP) : LATER_ROWS;
-    RowGroup group;
-
+    round->n_prefetched = find_end(round, answers);
+    /* One search has too few rows to keep the memory busy, so those after it join in. */
     if (round->next == 0 && round->was_read_ahead)
-        n_answers = ann_ahead_preview(scan->guide->ahead, ANN_PEEK_GROUP / count, &answers);
-    round->n_prefetched = round->next + count;
+        n_answers =
+            ann_ahead_preview(scan->guide->ahead, ANN_PEEK_GROUP / round->n_prefetched, &answers);
     group.count = 0;
     for (uint32 i = 0; i < n_answers; i++)
-        add_candidates(scan, &group, &answers[i], round->next, count);
-    if (group.count > 0)
-        ann_fetcher_prefetch(ann_row_fetcher(scan), group.tids, group.needs_value, group.count);
+        add_answer(scan, &group, &answers[i]);
+    prefetch_group(scan, &group);
 }

@@ -136,7 +136,11 @@ static bool admit(AnnScan *scan, const AnnCandidate *candidate)
         bool settles = candidate->kind == ANN_CANDIDATE_ESTIMATED || scan->needs_distances ||
                        (search->is_lossy && row.lower < search->last.upper);
 
-        if (!ann_row_check(scan, &row, settles))
+        /* The executor looks at the row in any case, so a wrong yes only shortens the window. */
+        bool is_taken_to_pass = !settles && !scan->conditions->filter &&
+                                ann_fetcher_is_all_visible(ann_row_fetcher(scan), &row.tid);
+
+        if (!is_taken_to_pass && !ann_row_check(scan, &row, settles))
             return false;
         if (candidate->kind == ANN_CANDIDATE_ESTIMATED)
             note_error(&search->errors, candidate->lower - row.lower);
