@@ -71,16 +71,22 @@ Datum ann_fetcher_value(AnnFetcher *fetcher, bool *is_null)
     return ExecEvalExprSwitchContext(fetcher->expression, fetcher->expression_context, is_null);
 }
 
+static ItemId find_line(Page page, OffsetNumber offset)
+{
+    return offset - 1U < PageGetMaxOffsetNumber(page) ? PageGetItemId(page, offset) : NULL;
+}
+
 /* The value in the first version of a row, or 0. The page must be locked. */
 static Datum find_stored_value(const AnnFetcher *fetcher, Page page, OffsetNumber offset)
 {
-    if (offset <= PageGetMaxOffsetNumber(page) && ItemIdIsRedirected(PageGetItemId(page, offset)))
-        offset = ItemIdGetRedirect(PageGetItemId(page, offset));
-    if (offset > PageGetMaxOffsetNumber(page) || !ItemIdIsNormal(PageGetItemId(page, offset)))
+    ItemId line = find_line(page, offset);
+
+    if (line && ItemIdIsRedirected(line))
+        line = find_line(page, ItemIdGetRedirect(line));
+    if (!line || !ItemIdIsNormal(line))
         return 0;
 
-    HeapTupleData tuple = {.t_data =
-                               (HeapTupleHeader)PageGetItem(page, PageGetItemId(page, offset))};
+    HeapTupleData tuple = {.t_data = (HeapTupleHeader)PageGetItem(page, line)};
     bool is_null;
     Datum value =
         heap_getattr(&tuple, fetcher->attribute, fetcher->slot->tts_tupleDescriptor, &is_null);

@@ -33,6 +33,7 @@ static inline const char *ann_peek_item(const char *page, OffsetNumber offset, s
     return page + MAXALIGN_DOWN(Min(start, BLCKSZ - bytes));
 }
 
+/* Into the nearest cache, since a Zen 5 was seen to ignore many of the weaker hints. */
 static inline void ann_prefetch_bytes(const void *start, size_t bytes)
 {
     const size_t line_bytes = 64;

@@ -14,6 +14,7 @@
 
 /* Of the widest vector. */
 #define MAX_CHUNKS (ANN_MAX_DIMS * sizeof(float) / TOAST_MAX_CHUNK_SIZE + 2)
+/* Well above a group's size, since values that collide are searched for again. */
 #define N_PLACES 251
 
 enum {
@@ -133,7 +134,7 @@ static void make_room(AnnToastReader *reader, size_t bytes)
     reader->capacity = bytes;
 }
 
-/* Appends the chunk in the slot to the value, if it is the one expected. */
+/* Appends the chunk in the slot, unless it is another's, as at an address that has been reused. */
 static bool take_chunk(AnnToastReader *reader, const varatt_external *pointer, uint32 sequence)
 {
     slot_getallattrs(reader->slot);

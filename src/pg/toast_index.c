@@ -4,10 +4,8 @@
 
 #include "pg/toast_index.h"
 
-/* Enough for any TOAST table, and a bound for a metapage that has been replaced. */
-#define MAX_LEVELS 6
-/* Ids come from a counter, so a leaf's are nearly always spread evenly. */
-#define LEAF_GUESSES 3
+/* Ids come from a counter, so a page's are nearly always spread evenly. */
+#define N_GUESSES 3
 
 /* In a pivot that has lost its second column, the padding reads as the first chunk. */
 typedef struct Entry {
@@ -91,28 +89,27 @@ static void search_pages(AnnToastPlace *places, Range *ranges, uint32 count, uin
 
 void ann_toast_index_search(Relation index, AnnToastPlace *places, uint32 count)
 {
-    BlockNumber blocks[ANN_PEEK_GROUP] = {BTREE_METAPAGE};
+    /* This caches the metapage, unless the tree is empty. A scan renews a root that has split. */
+    int height = _bt_getrootheight(index);
+    const BTMetaPageData *meta = index->rd_amcache;
+    BlockNumber blocks[ANN_PEEK_GROUP];
     Buffer buffers[ANN_PEEK_GROUP];
     Range ranges[ANN_PEEK_GROUP];
-    BTMetaPageData meta = {.btm_fastroot = InvalidBlockNumber};
 
-    ann_peek_buffers(index, blocks, 1, buffers);
-    if (buffers[0] != InvalidBuffer)
-        meta = *BTPageGetMeta(BufferGetPage(buffers[0]));
     for (uint32 i = 0; i < count; i++) {
-        blocks[i] = meta.btm_fastroot;
+        blocks[i] = meta ? meta->btm_fastroot : InvalidBlockNumber;
         ranges[i] = (Range){.high_key = PG_UINT64_MAX};
     }
-    for (uint32 level = 0; level <= Min(meta.btm_fastlevel, MAX_LEVELS); level++) {
-        for (uint32 i = 0; level > 0 && i < count; i++) {
+    for (int depth = 0; depth <= height; depth++) {
+        ann_peek_buffers(index, blocks, count, buffers);
+        for (uint32 i = 0; i < count; i++)
+            places[i] = (AnnToastPlace){places[i].value_id, blocks[i], buffers[i], 0};
+        search_pages(places, ranges, count, depth > 0 ? N_GUESSES : 0);
+        for (uint32 i = 0; i < count; i++) {
             ItemPointerData downlink = ann_toast_index_peek(&places[i], 0);
 
             blocks[i] = ItemPointerGetBlockNumberNoCheck(&downlink);
         }
-        ann_peek_buffers(index, blocks, count, buffers);
-        for (uint32 i = 0; i < count; i++)
-            places[i] = (AnnToastPlace){places[i].value_id, blocks[i], buffers[i]};
-        search_pages(places, ranges, count, level == meta.btm_fastlevel ? LEAF_GUESSES : 0);
     }
 }
 

@@ -153,6 +153,10 @@ def test_toasted_queries_and_rescans(cluster, method):
         query = f"SELECT pairs.* FROM generate_series(0, 1) part, LATERAL ({inner} OFFSET 0) pairs"
         assert rows_read_ahead(db, query) == 39
         assert_agrees(db, method, query)
+        passed_on = f"SELECT q.id, q.v, n.id FROM queries q, LATERAL ({nearest()}) n ORDER BY 1, 3"
+        db.execute("SET LOCAL enable_indexscan = on; SET LOCAL ann.target_recall = 1")
+        assert rows_read_ahead(db, passed_on) == 39
+        assert db.execute(passed_on).fetchall() == without_index(db, passed_on)
 
 
 @pytest.mark.parametrize("where", ["", "id <> q.id AND id > 9"])

@@ -10,7 +10,6 @@
 #include "utils/datum.h"
 #include "utils/memutils.h"
 
-#include "pg/peek.h"
 #include "pg/plan/batch.h"
 #include "pg/plan/explain.h"
 #include "pg/scan/ahead.h"
@@ -66,6 +65,7 @@ static void begin(CustomScanState *node, EState *estate, int flags)
     state->vector = ExecInitExpr(vector, &node->ss.ps);
     state->vector_column = IsA(vector, Var) ? ((Var *)vector)->varattno - 1 : -1;
     state->toast = ann_toast_open();
+    /* Unlike the usual kind, these do not round a vector up to a power of two. */
     state->present.context =
         GenerationContextCreate(CurrentMemoryContext, "ann batch", ALLOCSET_DEFAULT_SIZES);
     state->next.context =
@@ -144,6 +144,7 @@ static void detoast_vectors(AnnBatchState *state, const AnnVector **vectors, uin
     varatt_external pointers[PREFETCH_ROWS];
     uint32 n_pointers = 0;
 
+    CHECK_FOR_INTERRUPTS();
     for (uint32 i = 0; i < count; i++)
         if (vectors[i] && ann_toast_pointer(PointerGetDatum(vectors[i]), &pointers[n_pointers]))
             n_pointers++;
@@ -154,8 +155,8 @@ static void detoast_vectors(AnnBatchState *state, const AnnVector **vectors, uin
 
         const AnnVector *vector = ann_toast_read(state->toast, PointerGetDatum(vectors[i]), false);
 
-        vectors[i] =
-            memcpy(MemoryContextAlloc(state->next.context, VARSIZE(vector)), vector, VARSIZE(vector));
+        vectors[i] = memcpy(MemoryContextAlloc(state->next.context, VARSIZE(vector)), vector,
+                            VARSIZE(vector));
     }
 }
 
@@ -217,6 +218,7 @@ static TupleTableSlot *next_kept_row(AnnBatchState *state)
     const RowBlock *block = &state->present;
     uint32 row = state->position++;
 
+    /* A block is larger than the nearer caches. */
     if (row + 2 < block->n_rows) {
         __builtin_prefetch(block->rows[row + 2]);
         __builtin_prefetch(block->vectors[row + 2]);

@@ -89,8 +89,12 @@ void ann_ahead_prepare(AnnAhead *ahead, const AnnVector *const *vectors, uint32 
     MemoryContext caller = MemoryContextSwitchTo(block->context);
     AnnColumn column = ann_column(ahead->index);
 
-    *block = (QueryBlock){block->context, ann_meta_read_header(ahead->index), ahead->model,
-                          palloc(sizeof(AnnAnswer) * n_vectors), vectors, .n_vectors = n_vectors};
+    *block = (QueryBlock){.context = block->context,
+                          .header = ann_meta_read_header(ahead->index),
+                          .question = ahead->model,
+                          .answers = palloc(sizeof(AnnAnswer) * n_vectors),
+                          .vectors = vectors,
+                          .n_vectors = n_vectors};
     read_queries(block, &column);
     MemoryContextSwitchTo(caller);
     if (block->question.n_queries == 0)

@@ -19,8 +19,8 @@ AnnAhead *ann_ahead_create(Relation index);
 uint32 ann_ahead_most_queries(const AnnAhead *ahead);
 /*
  * Makes the next block, which asks what the scan last did of each vector that is not NULL and that
- * a device can rank. It is sent at once if it will not be needed for a while. The vectors
- * must last as long as the block is in use.
+ * a device can rank. It is sent at once if it will not be needed for a while. The vectors must
+ * last as long as the block is in use.
  */
 void ann_ahead_prepare(AnnAhead *ahead, const AnnVector *const *vectors, uint32 n_vectors,
                        bool is_early);

@@ -17,7 +17,8 @@ typedef struct RowGroup {
     uint32 count;
 } RowGroup;
 
-/* Whether the row before is likely to settle within this one's bounds, as most do near the middle. */
+/* Whether the row before is likely to settle within this one's bounds, as most do near the middle.
+ */
 static bool is_contested(const AnnAnswer *answer, uint32 i)
 {
     const AnnCandidate *candidates = answer->candidates;

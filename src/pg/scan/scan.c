@@ -65,8 +65,8 @@ static void read_query(AnnScan *scan)
     if (scan->descriptor->numberOfOrderBys == 0 || (key->sk_flags & SK_ISNULL))
         return;
     search->query = (const AnnVector *)PG_DETOAST_DATUM(key->sk_argument);
-    if (scan->guide->ahead &&
-        (search->prepared_query = ann_ahead_query(scan->guide->ahead, search->query, &search->header)))
+    if (scan->guide->ahead && (search->prepared_query = ann_ahead_query(
+                                   scan->guide->ahead, search->query, &search->header)))
         return;
     search->header = ann_meta_read_header(scan->descriptor->indexRelation);
     /* With another width the operator raises its error, if and when a row gets that far. */

@@ -71,8 +71,8 @@ typedef struct AnnScanMask {
 /* What one query's scan holds. It starts as zeros, and its memory goes at the next rescan. */
 typedef struct AnnScanQuery {
     AnnStage stage;
-    const AnnVector *query; /* NULL for a NULL, or for a scan with no order */
-    const float *prepared_query;  /* NULL unless a device can rank rows by it */
+    const AnnVector *query;      /* NULL for a NULL, or for a scan with no order */
+    const float *prepared_query; /* NULL unless a device can rank rows by it */
     AnnMetaHeader header;
     AnnSearchParams params; /* of the first round */
     double first_window;    /* how many candidates that pass hold the first k rows */
