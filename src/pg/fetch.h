@@ -10,6 +10,7 @@
 typedef struct AnnFetcher {
     TupleTableSlot *slot; /* the row last found */
     IndexFetchTableData *table_fetch;
+    Buffer map_page; /* of the visibility map */
     AnnToastReader *toast;
     AttrNumber attribute; /* 0 for an expression */
     ExprState *expression;
@@ -22,10 +23,19 @@ AnnFetcher *ann_fetcher_open(Relation table, Relation index);
  * the index was built may hold another value.
  */
 bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot snapshot);
+/* Whether every snapshot sees all the rows on that page. A row of it may have been vacuumed away.
+ */
+bool ann_fetcher_is_all_visible(AnnFetcher *fetcher, const ItemPointerData *tid);
 /* Whether a dead row last found still has its TOASTed values. */
 bool ann_fetcher_is_intact(AnnFetcher *fetcher);
 /* The value in the row last found, perhaps TOASTed. Lasts until the next call. */
 Datum ann_fetcher_value(AnnFetcher *fetcher, bool *is_null);
+/*
+ * Starts to read up to ANN_PEEK_GROUP rows that are about to be found, and the values of those that
+ * are marked. No snapshot is involved, so SERIALIZABLE does not count them as read.
+ */
+void ann_fetcher_prefetch(AnnFetcher *fetcher, const ItemPointerData *tids, const bool *needs_value,
+                          uint32 count);
 void ann_fetcher_close(AnnFetcher *fetcher);
 
 static inline ItemPointerData ann_tid_unpack(AnnTid tid)

@@ -24,6 +24,7 @@ typedef struct AnnRow {
 /* One search on the device, and how far the scan has got through its candidates. */
 typedef struct AnnRound {
     AnnAnswer answer;
+    bool was_read_ahead;
     uint32 k;
     uint32 next;
     uint32 n_prefetched;
@@ -70,8 +71,8 @@ typedef struct AnnScanMask {
 /* What one query's scan holds. It starts as zeros, and its memory goes at the next rescan. */
 typedef struct AnnScanQuery {
     AnnStage stage;
-    const AnnVector *query; /* NULL for a NULL, or for a scan with no order */
-    float *prepared_query;  /* NULL unless a device can rank rows by it */
+    const AnnVector *query;      /* NULL for a NULL, or for a scan with no order */
+    const float *prepared_query; /* NULL unless a device can rank rows by it */
     AnnMetaHeader header;
     AnnSearchParams params; /* of the first round */
     double first_window;    /* how many candidates that pass hold the first k rows */
@@ -110,6 +111,7 @@ typedef struct AnnScan {
 
 /* refine.c */
 
+AnnFetcher *ann_row_fetcher(AnnScan *scan);
 /* Whether the row is visible and passes the filter. If so, and if asked, also settles it. */
 bool ann_row_check(AnnScan *scan, AnnRow *row, bool settles);
 /* Whether a lossy scan has passed this row's place, in which case it counts as dropped. */
