@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "device/formulas.h"
+#include "protocol/prefetch.h"
 
 /* The widest points that `nearest` takes. */
 #define ANN_CPU_NARROW_WIDTH 16
@@ -91,12 +92,6 @@ static inline float ann_rounding_unit(float norm2)
     while (norm2 > 46000.0F * 46000.0F * unit * unit && unit < 1)
         unit *= 2;
     return unit;
-}
-
-static inline void ann_prefetch_bytes(const void *data, size_t bytes)
-{
-    for (size_t offset = 0; offset < bytes; offset += 64)
-        __builtin_prefetch((const char *)data + offset);
 }
 
 /* Inline, so that each level counts with the instructions that it has. */

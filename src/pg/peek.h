@@ -8,6 +8,8 @@
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
 
+#include "protocol/prefetch.h"
+
 /* The most that one call takes. */
 #define ANN_PEEK_GROUP 64
 
@@ -31,16 +33,6 @@ static inline const char *ann_peek_item(const char *page, OffsetNumber offset, s
     size_t start = ((volatile ItemIdData *)ann_peek_line(page, offset))->lp_off;
 
     return page + MAXALIGN_DOWN(Min(start, BLCKSZ - bytes));
-}
-
-/* Into the nearest cache, since a Zen 5 was seen to ignore many of the weaker hints. */
-static inline void ann_prefetch_bytes(const void *start, size_t bytes)
-{
-    const size_t line_bytes = 64;
-
-    for (const char *line = (const char *)start - (uintptr_t)start % line_bytes;
-         line < (const char *)start + bytes; line += line_bytes)
-        __builtin_prefetch(line);
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/graph/build.h"
+#include "protocol/prefetch.h"
 
 #define RUN_ROWS 16
 #define PARALLEL_ROWS 8192
@@ -64,8 +65,8 @@ static void follow_run(Reach *reach, size_t first, size_t end)
     size_t count = 0;
 
     for (size_t place = first; place < end; place++)
-        for (size_t i = 0; i < reach->degree; i += 16)
-            __builtin_prefetch(reach->edges + reach->order[place] * reach->degree + i);
+        ann_prefetch_bytes(reach->edges + reach->order[place] * reach->degree,
+                           sizeof(uint32_t) * reach->degree);
     for (size_t place = first; place < end; place++)
         count += follow(reach, reach->order[place], found + count);
     if (count > 0)
