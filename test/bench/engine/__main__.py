@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import files, workloads
-from bench.engine.results import ANN, BATCH, FAMILIES, Index, comparison_table, points_table
+from bench.engine.results import BATCH, Index, comparison_table, points_table
 from bench.options import VARIANTS, DataOptions, K, add_data_options, methods
 from bench.results import Point
 from harness import datasets, truth
@@ -38,9 +38,9 @@ def parse_options() -> Options:
     parser = argparse.ArgumentParser(prog="engine", description="ann's engine beside cuVS")
     add_data_options(parser)
     add = parser.add_argument_group("indexes").add_argument
-    known = [*FAMILIES, *VARIANTS]
+    known = [*KINDS, *VARIANTS]
     choices = f"some of {','.join(known)} (%(default)s)"
-    add("--methods", type=partial(methods, known=known), default=",".join(FAMILIES), help=choices)
+    add("--methods", type=partial(methods, known=known), default=",".join(KINDS), help=choices)
     add("--device", choices=["gpu", "cpu"], default="gpu", help="(%(default)s)")
     add("--targets", default="0.8,0.9,0.95,0.98,0.99", help="of ann.target_recall (%(default)s)")
     add("--cuvs", action="store_true", help="also measure cuVS, which needs its wheels and CuPy")
@@ -67,7 +67,9 @@ def measure_ann(name: str, folder: Path, true_ids: truth.Ids, options: Options) 
         recall = truth.recall(found, true_ids)
         points.append(Point(setting, recall, len(found), median_ms, p99_ms, {BATCH: speed}))
     seconds, device_name = built.split(maxsplit=1)
-    return Index(ANN, method, f"{name}, {device_name}", float(seconds), {"": points})
+    return Index(
+        method, f"{quantization or 'default'}, {device_name}", float(seconds), {"": points}
+    )
 
 
 def measure(dataset: Dataset, options: Options) -> Iterator[Index]:

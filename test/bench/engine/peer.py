@@ -3,6 +3,7 @@
 Like ann's, its builds start with the rows on the GPU, and its searches start and end on the host.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,8 @@ from cuvs.common import Resources
 from cuvs.common.exceptions import CuvsException
 from cuvs.neighbors import brute_force, cagra, ivf_pq, refine
 
-from bench.engine.results import BATCH, CUVS, RECALLS, Index
+from bench.engine import rabitq
+from bench.engine.results import BATCH, FAMILIES, RECALLS, Index
 from bench.options import K
 from bench.results import Point
 from harness import truth
@@ -55,6 +57,8 @@ GRAPHS = [
 ]
 # Lists for each square root of the rows, dimensions for each code, its bits, and rows to refine.
 CODES = [(1, 8, 8, 80), (4, 4, 8, 40), (4, 2, 5, 40), (4, 2, 4, 60)]
+# Lists likewise, bits for each dimension, and rows to refine or K.
+SIGNS = [(1, 8, K), (4, 8, K), (4, 3, 2 * K)]
 BYTES_REFINED = 2 * K
 # Up to 64, brute force takes a fused kernel that does without the tensor cores.
 FLATS = [("float32", K), ("float32", 65), ("float16", 65)]
@@ -164,7 +168,7 @@ class Peer:
             graph_degree=degree, intermediate_graph_degree=degree * 3 // 2, build_algo=builder
         )
         seconds, built = self.build(partial(cagra.build, parameters), type_name)
-        index = Index(CUVS, "gpu_cagra", f"CAGRA, {type_name}, {builder}, degree {degree}", seconds)
+        index = Index("CAGRA", f"{type_name}, {builder}, degree {degree}", seconds)
         queries = pinned(self.convert(self.queries, type_name))
 
         def search(mode: dict[str, Any], beam: int, k: int = K) -> Search:
@@ -186,9 +190,12 @@ class Peer:
             index.curves[f"{name}, itopk"] = self.curve(BEAMS, partial(search, mode), asked)
         return index
 
+    def count_lists(self, density: int) -> int:
+        return density << round(math.log2(len(self.rows)) / 2)
+
     def lists(self, density: int, code_width: int, bits: int, k: int) -> Index:
         count, width = self.rows.shape
-        n_lists, pq_dim = density << round(np.log2(count) / 2), -(-width // code_width // 8) * 8
+        n_lists, pq_dim = self.count_lists(density), -(-width // code_width // 8) * 8
         parameters = ivf_pq.IndexParams(
             n_lists=n_lists,
             pq_dim=pq_dim,
@@ -197,9 +204,7 @@ class Peer:
             kmeans_trainset_fraction=min(128 * n_lists / count, 1),
         )
         seconds, built = self.build(partial(ivf_pq.build, parameters), "float32")
-        index = Index(
-            CUVS, "gpu_ivfpq", f"IVF-PQ, {n_lists} lists, {pq_dim} x {bits} bits", seconds
-        )
+        index = Index("IVF-PQ", f"{n_lists} lists, {pq_dim} x {bits} bits", seconds)
         queries = pinned(self.queries)
 
         def search(n_probes: int) -> Search:
@@ -215,31 +220,43 @@ class Peer:
         index.curves[f"refine {k}, probes"] = self.curve(PROBES, search, queries)
         return index
 
+    def signs(self, density: int, bits: int, k: int) -> Index:
+        n_lists = self.count_lists(density)
+        seconds, built = self.build(partial(rabitq.build, n_lists, bits), "float32")
+
+        def search(n_probes: int) -> Search:
+            run = self.searcher(partial(rabitq.search, min(n_probes, n_lists), built[0]), k)
+            return self.refined(run) if k > K else run
+
+        curves = {f"k of {k}, probes": self.curve(PROBES, search, pinned(self.queries))}
+        return Index("IVF-RaBitQ", f"{n_lists} lists, {bits} bits", seconds, curves)
+
     def flat(self, type_name: str, k: int) -> Index:
         seconds, built = self.build(brute_force.build, type_name)
         search = self.searcher(partial(brute_force.search, built[0]), k)
         asked = self.queries if type_name == "float16" else self.queries[:FEW_QUERIES]
         point = self.point(f"k of {k}", search, pinned(self.convert(asked, type_name)))
-        return Index(CUVS, "gpu_flat", f"brute force, {type_name}", seconds, {"": [point]})
+        return Index("Brute force", type_name, seconds, {"": [point]})
 
     def overhead(self) -> Index:
         """What Python, the copies and the launches cost when there is next to nothing to search."""
         index = brute_force.build(self.rows[:K], resources=self.resources)
         search = self.searcher(partial(brute_force.search, index), K)
         point = self.point("", search, pinned(self.queries[:LONE_QUERIES]))
-        return Index(CUVS, "", f"brute force over {K} rows", 0, {"": [point]})
+        return Index("Overhead", f"brute force over {K} rows", 0, {"": [point]})
 
 
 def measure(dataset: Dataset, true_ids: truth.Ids, methods: list[str]) -> Iterator[Index]:
     peer = Peer(dataset, true_ids)
     sweeps: dict[str, list[Callable[[], Index]]] = {
-        "gpu_flat": [partial(peer.flat, *flat) for flat in FLATS],
-        "gpu_ivfpq": [partial(peer.lists, *codes) for codes in CODES],
-        "gpu_cagra": [partial(peer.graph, *graph) for graph in GRAPHS],
+        "Brute force": [partial(peer.flat, *flat) for flat in FLATS],
+        "IVF-PQ": [partial(peer.lists, *codes) for codes in CODES],
+        "IVF-RaBitQ": [partial(peer.signs, *signs) for signs in SIGNS],
+        "CAGRA": [partial(peer.graph, *graph) for graph in GRAPHS],
     }
     yield peer.overhead()
-    for method, makers in sweeps.items():
-        for number, make in enumerate(makers if method in methods else [], 1):
-            title = f"cuVS's counterpart of {method}, {number} of {len(makers)}"
+    for family, makers in sweeps.items():
+        for number, make in enumerate(makers if FAMILIES[family] in methods else [], 1):
+            title = f"cuVS's {family}, {number} of {len(makers)}"
             with unless_refused(title), step(f"Measuring {title}"):
                 yield make()

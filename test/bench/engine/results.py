@@ -6,8 +6,13 @@ from dataclasses import dataclass, field
 from bench.report import number, ratio, table
 from bench.results import Point, Speed, interpolated_speed
 
-ANN, CUVS = "ann", "cuVS"
-FAMILIES = {"gpu_cagra": "CAGRA", "gpu_ivfpq": "IVF-PQ", "gpu_flat": "Brute force"}
+# cuVS's kinds of index, and the method that each is compared with.
+FAMILIES = {
+    "CAGRA": "gpu_cagra",
+    "IVF-PQ": "gpu_ivfpq",
+    "IVF-RaBitQ": "gpu_ivfpq",
+    "Brute force": "gpu_flat",
+}
 RECALLS = (0.95, 0.99)
 # The key of a point's throughput.
 BATCH = 0
@@ -15,8 +20,7 @@ BATCH = 0
 
 @dataclass
 class Index:
-    maker: str
-    method: str
+    kind: str  # a family or a method
     name: str
     build_seconds: float
     # Each curve varies one setting, so its points can be interpolated.
@@ -30,7 +34,7 @@ class Index:
 def points_table(indexes: list[Index]) -> str:
     rows = [
         [
-            f"{index.maker} {index.name}",
+            f"{index.kind}, {index.name}",
             number(index.build_seconds),
             f"{curve} {point.setting}".strip(),
             f"{point.recall:.4f}",
@@ -61,12 +65,12 @@ def comparison_table(indexes: list[Index]) -> str:
         "Queries/s": ratio,
     }
     rows = []
-    for method, family in FAMILIES.items():
-        sides = [[i for i in indexes if (i.maker, i.method) == (m, method)] for m in (ANN, CUVS)]
-        for recall in RECALLS if any(sides) else ():
+    for family, method in FAMILIES.items():
+        sides = [[index for index in indexes if index.kind == kind] for kind in (method, family)]
+        for recall in RECALLS if all(sides) else ():
             ours, theirs = (best_figures(side, recall) for side in sides)
             rows.append([family, str(recall)])
             for gain, pair in zip(figures.values(), zip(ours, theirs, strict=True), strict=True):
                 rows[-1] += [*map(number, pair), gain(*pair)]
-    headings = [heading for name in figures for heading in (f"{name}: {ANN}", CUVS, "Gain")]
+    headings = [heading for name in figures for heading in (f"{name}: ann", "cuVS", "Gain")]
     return table(["", "Recall@10", *headings], rows)
