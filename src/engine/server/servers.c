@@ -61,7 +61,9 @@ static void take_turn(Server *server)
 
 static void end_turn(const Server *server)
 {
-    atomic_compare_exchange_strong(&turn.free_ns, &(int64_t){server->turn_end_ns}, 0);
+    int64_t own_end_ns = server->turn_end_ns;
+
+    atomic_compare_exchange_strong(&turn.free_ns, &own_end_ns, 0);
 }
 
 /* A little shorter than the batch, so that the next one is prepared when the GPU comes free. */

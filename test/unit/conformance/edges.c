@@ -256,7 +256,7 @@ static void join_case(const void *input)
         const uint32_t *own = forward + row * degree;
         uint32_t n_kept = find_label(own, degree / 2, ANN_NO_ROW), count = 0;
         uint32_t n_reverse = ANN_MIN(counts[row], room);
-        uint32_t expected[2 * ANN_MAX_DEGREE];
+        uint32_t expected[2 * ANN_MAX_DEGREE] = {0};
 
         for (uint32_t i = 0; i < degree + n_reverse; i++) {
             uint32_t end = i < n_kept               ? own[i]

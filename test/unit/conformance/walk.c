@@ -155,7 +155,7 @@ static void model_walk(Model *model)
 
         model_score(model, scene->entries + starts[0], starts[1] - starts[0]);
     }
-    for (size_t step = 0, n_taken = 1; step < ann_walk_steps(&scene->walk) && n_taken > 0; step++) {
+    for (size_t left = ann_walk_steps(&scene->walk), n_taken = 1; left > 0 && n_taken > 0; left--) {
         n_taken = 0;
         for (size_t i = 0, count = model_sort(model); i < count && n_taken < scene->walk.width;
              i++) {
