@@ -56,12 +56,12 @@ GRAPHS = [
     ("float16", "ivf_pq", 64, GRAPH_MODES | {"persistent, width 8": PERSISTENT_MODE}),
 ]
 # Lists for each square root of the rows, dimensions for each code, its bits, and rows to refine.
-CODES = [(1, 8, 8, 80), (4, 4, 8, 40), (4, 2, 5, 40), (4, 2, 4, 60)]
+CODES = [(1, 8, 8, 80), (4, 4, 8, 40), (4, 2, 5, 40)]
 # Lists likewise, bits for each dimension, and rows to refine or K.
-SIGNS = [(1, 8, K), (4, 8, K), (4, 3, 2 * K)]
+SIGNS = [(4, 8, K), (4, 3, 2 * K)]
 BYTES_REFINED = 2 * K
-# Up to 64, brute force takes a fused kernel that does without the tensor cores.
-FLATS = [("float32", K), ("float32", 65), ("float16", 65)]
+# Brute force is several times slower for a k of 10 than for 65.
+FLATS = [("float32", 65), ("float16", 65)]
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -134,7 +134,7 @@ class Peer:
         return run
 
     def refined(self, search: Search) -> Search:
-        """On the host, as ann's are. cuVS's refinement on the GPU takes longer than its search."""
+        """On the host, as ann's are. That is also faster than cuVS's refinement on the GPU."""
 
         def run(queries: Any) -> Any:
             candidates = search(queries).astype(np.int64, copy=False)
