@@ -327,8 +327,7 @@ struct AnnDevice {
      */
     void (*prune)(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
                   uint32_t k, uint32_t n_rows);
-    /* ann_join_edges() for each row. reverse is [n_rows][room], filled as counts say; room <=
-     * degree. */
+    /* ann_join_edges() for each row, with its count of reverse[n_rows][room]. room <= degree. */
     void (*join)(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *reverse,
                  const uint32_t *counts, uint32_t room, uint32_t n_rows);
     /* Keys and slack are as flat_search's. */

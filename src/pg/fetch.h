@@ -23,8 +23,7 @@ AnnFetcher *ann_fetcher_open(Relation table, Relation index);
  * the index was built may hold another value.
  */
 bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot snapshot);
-/* Whether every snapshot sees all the rows on that page. A row of it may have been vacuumed away.
- */
+/* Whether every snapshot sees all the rows on that page. This one may have been vacuumed away. */
 bool ann_fetcher_is_all_visible(AnnFetcher *fetcher, const ItemPointerData *tid);
 /* Whether a dead row last found still has its TOASTed values. */
 bool ann_fetcher_is_intact(AnnFetcher *fetcher);

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Into the nearest cache, since a Zen 5 was seen to ignore many of the weaker hints. */
+/* Into the nearest cache, since a Zen 5 ignores many of the weaker hints. */
 static inline void ann_prefetch_bytes(const void *start, size_t bytes)
 {
     const size_t line_bytes = 64;

@@ -46,8 +46,7 @@ static void arrive(Reach *reach, uint32_t row, uint32_t parent)
     reach->order[reach->n_reached++] = row;
 }
 
-/* Follows one row's edges, beside other threads. Returns how many rows it was the first to reach.
- */
+/* Follows one row's edges, beside other threads. Returns how many rows it reached first. */
 static size_t follow(const Reach *reach, uint32_t row, uint32_t *found)
 {
     const uint32_t *edges = reach->edges + row * reach->degree;

@@ -19,8 +19,7 @@ typedef struct AnnTrial {
     uint32_t max_window;
 } AnnTrial;
 
-/* Sets the neighbours' ranks, the margins and max_probes. positions is the inverse of build->order.
- */
+/* Sets the neighbours' ranks, margins and max_probes. positions is the inverse of build->order. */
 AnnStatus ann_trial_rank_neighbours(const AnnPqBuild *build, const uint32_t *positions,
                                     AnnTrial *trial);
 /*

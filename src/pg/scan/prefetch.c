@@ -17,8 +17,7 @@ typedef struct RowGroup {
     uint32 count;
 } RowGroup;
 
-/* Whether the row before is likely to settle within this one's bounds, as most do near the middle.
- */
+/* Whether the row before is likely to settle within this one's bounds. Most settle mid-way. */
 static bool is_contested(const AnnAnswer *answer, uint32 i)
 {
     const AnnCandidate *candidates = answer->candidates;
