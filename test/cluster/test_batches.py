@@ -155,6 +155,8 @@ def test_toasted_queries_and_rescans(cluster, method):
         assert_agrees(db, method, query)
         passed_on = f"SELECT q.id, q.v, n.id FROM queries q, LATERAL ({nearest()}) n ORDER BY 1, 3"
         db.execute("SET LOCAL enable_indexscan = on; SET LOCAL ann.target_recall = 1")
+        # A worker could take every row, and EXPLAIN has only the leader's count.
+        db.execute("SET LOCAL max_parallel_workers_per_gather = 0")
         assert rows_read_ahead(db, passed_on) == 39
         assert db.execute(passed_on).fetchall() == without_index(db, passed_on)
 
