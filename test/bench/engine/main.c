@@ -16,6 +16,7 @@
 
 #include "engine/gpu.h"
 #include "engine/part.h"
+#include "engine/support/sampling.h"
 #include "protocol/clock.h"
 
 enum {
@@ -193,16 +194,8 @@ static bool run_errand(AnnQueue *queue, const AnnEffort *effort, size_t query)
     return progress == ANN_PROGRESS_MADE;
 }
 
-static int compare_doubles(const void *left, const void *right)
-{
-    double a = *(const double *)left;
-    double b = *(const double *)right;
-
-    return (a > b) - (a < b);
-}
-
 /* Sorted. */
-static void time_lone_queries(const AnnEffort *effort, double *seconds)
+static void time_lone_queries(const AnnEffort *effort, float *seconds)
 {
     AnnQueue *queue = queues[0];
     bool has_errands = ann_part_suits_errands(part, effort) && effort->window <= ANN_MAX_BEAM;
@@ -213,10 +206,10 @@ static void time_lone_queries(const AnnEffort *effort, double *seconds)
 
         if (!has_errands || !run_errand(queue, effort, i % queries->count))
             search_block(queue, effort, i % queries->count, 1);
-        seconds[i] = seconds_since(start_ns);
+        seconds[i] = (float)seconds_since(start_ns);
     }
     queue->stands_in = false;
-    qsort(seconds, LONE_QUERIES, sizeof(double), compare_doubles);
+    ann_sort_floats(seconds, LONE_QUERIES);
 }
 
 static void measure(float target_recall, int n_threads, FILE *output)
@@ -224,7 +217,7 @@ static void measure(float target_recall, int n_threads, FILE *output)
     AnnEffort effort =
         ann_part_plan(part, &(AnnSearchParams){K, .target_recall = target_recall}, NULL);
     double seconds = batch_seconds(&effort, n_threads);
-    double lone[LONE_QUERIES];
+    float lone[LONE_QUERIES];
 
     time_lone_queries(&effort, lone);
     require(fwrite(answers, sizeof(*answers), queries->count, output) == queries->count, "answers");
