@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import psycopg
@@ -114,9 +115,19 @@ def recovering(cluster):
     wait_until(accepts_connections, "recovery ended")
 
 
+def thread_states(pid):
+    states = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            states.append((thread / "stat").read_text().rpartition(")")[2].split()[0])
+    return states
+
+
 def kill_engine(db, number=signal.SIGKILL):
     pid = scalar(db, "SELECT engine_pid FROM ann_devices")
     os.kill(pid, number)
+    if number == signal.SIGSTOP:
+        wait_until(lambda: set(thread_states(pid)) == {"T"}, "every thread stopped")
     return pid
 
 
@@ -179,6 +190,6 @@ def churner(data, first_id):
     return churn
 
 
-def vacuumer(db, random):
-    db.execute("VACUUM items")
+def vacuumer(db, random, truncate=True):
+    db.execute(f"VACUUM (TRUNCATE {truncate}) items")
     time.sleep(random.random())

@@ -1,8 +1,10 @@
 """Standbys and recovery to a point in time."""
 
 import time
+from functools import partial
 
 from harness.cluster import scalar, wait_until
+from harness.maintenance import wait_for_maintenance
 from harness.vectors import copy_rows, literal
 from live import (
     ANY_METHOD,
@@ -34,17 +36,21 @@ def test_standby_on_a_cpu_follows_the_primary_and_takes_over(make_cluster, metho
         with standby.connect() as replica:
             nearest = "SELECT id FROM items ORDER BY v <-> %s LIMIT 1"
             assert scalar(replica, nearest, literal(DATA.queries[0])) == 100_000
-        with (
-            running(primary, churner(DATA, 0), vacuumer),
-            running(standby, searcher(DATA)),
-        ):
-            for _ in range(3):
-                time.sleep(0.5)
-                db.execute("SELECT ann_maintain('items_v')")
-        standby.catch_up_with(primary)
+        with running(standby, searcher(DATA)):
+            # A table that is truncated among writes can deadlock any patient standby: a query waits
+            # for replay's lock, and replay waits for the query's snapshot.
+            with running(primary, churner(DATA, 0), partial(vacuumer, truncate=False)):
+                for _ in range(3):
+                    time.sleep(0.5)
+                    db.execute("SELECT ann_maintain('items_v')")
+            wait_for_maintenance(db)
+            db.execute("VACUUM items")
+            standby.catch_up_with(primary)
         standby.promote()
         with standby.connect() as promoted:
             assert_sound(promoted, DATA)
+            # A worker that sealed most of these rows would leave too few for another round.
+            wait_for_maintenance(promoted)
             copy_rows(promoted, -DATA.rows, first_id=200_000)
             wait_until(lambda: state(promoted).log_rows == 0, "the log was sealed")
             assert_sound(promoted, DATA)

@@ -167,9 +167,12 @@ class Cluster:
     def standby(self, settings: Settings | None = None) -> "Cluster":
         """A running hot standby that streams from this cluster."""
         standby = Cluster(self.sandbox, self.sandbox.make_server_folder())
+        # Without a slot, a standby that falls behind may never get the WAL that it lacks.
+        slot = re.sub(r"\W", "_", standby.folder.name)
         standby.run(
             *("pg_basebackup", "--pgdata", standby.data_dir, "--dbname", self.conninfo()),
             *("--write-recovery-conf", "--checkpoint=fast", "--no-sync"),
+            *("--create-slot", "--slot", slot),
         )
         standby.configure(settings or {})
         standby.start()
