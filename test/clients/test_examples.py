@@ -78,7 +78,10 @@ def test_pgbouncer(database, pooled_conninfo):
     output = run_example("through_pgbouncer", pooled_conninfo)
     database.check_searches(24)
     with database.cluster.connect() as db:
-        sessions = db.execute("SELECT FROM pg_stat_activity WHERE datname = %s", [database.name])
+        sessions = db.execute(
+            "SELECT FROM pg_stat_activity WHERE datname = %s AND backend_type = 'client backend'",
+            [database.name],
+        )
         assert 1 <= sessions.rowcount <= 2
     check_against_sorting("through_pgbouncer", database, output)
 

@@ -58,7 +58,8 @@ def start_with_ann(cluster):
 @pytest.fixture(scope="session")
 def cluster(sandbox, device):
     """Shared by all tests, so it must be left running and with its settings unchanged."""
-    with Cluster.create(sandbox, SETTINGS | {"ann.device": device}) as cluster:
+    # An autovacuum worker's snapshot can keep a test's VACUUM from removing rows.
+    with Cluster.create(sandbox, SETTINGS | {"ann.device": device, "autovacuum": "off"}) as cluster:
         with start_with_ann(cluster).connect() as connection:
             assert scalar(connection, "SELECT kind FROM ann_devices") == device
         yield cluster

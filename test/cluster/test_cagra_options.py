@@ -66,7 +66,9 @@ def test_quantized_indexes_are_smaller(db):
 @pytest.mark.parametrize("quantization", ["int8", "binary"])
 def test_quantized_fashion(db, quantization):
     fashion = datasets.fashion()
-    rows, queries = fashion.rows[:10_000], fashion.queries[:500]
+    rows, queries = fashion.rows[:10_000], fashion.queries[:1000]
+    # Workers deliver rows in any order, which would give another calibration sample each time.
+    db.execute("SET max_parallel_maintenance_workers = 0")
     items = Items(db, METHOD).create(rows).index(quantization=quantization)
     assert items.recall_among(rows, queries) >= 0.95
     db.execute("SET ann.target_recall = 0.99")

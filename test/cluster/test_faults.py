@@ -69,8 +69,7 @@ def test_waiting_for_the_engine_is_a_named_wait_event(own_cluster, own_db):
     name = "AnnEngine" if own_db.info.server_version >= 170000 else "Extension"
     event = f"SELECT wait_event FROM pg_stat_activity WHERE pid = {own_db.info.backend_pid}"
     own_db.execute(SEARCH)
-    engine = scalar(own_db, "SELECT engine_pid FROM ann_devices")
-    os.kill(engine, signal.SIGSTOP)
+    engine = kill_engine(own_db, signal.SIGSTOP)
     with own_cluster.connect() as observer, ThreadPoolExecutor(1) as pool:
         search = pool.submit(own_db.execute, SEARCH)
         wait_until(lambda: scalar(observer, event) == name, f"the search showed {name}")

@@ -6,7 +6,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from harness.cluster import scalar
+from harness.cluster import scalar, wait_until
 from harness.process import output_of
 from harness.sandbox import server_account
 from harness.vectors import copy_rows, literal
@@ -19,6 +19,7 @@ from live import (
     create_table,
     make_data,
     state,
+    thread_states,
 )
 
 DATA = make_data(30_000, width=256)
@@ -98,11 +99,14 @@ def test_failed_allocations_in_the_engine(make_cluster, monkeypatch):
     cluster = make_cluster({"ann.device": "cpu", "max_parallel_maintenance_workers": 0})
     with cluster.connect() as db:
         engine = scalar(db, "SELECT engine_pid FROM ann_devices")
+        idle_threads = len(thread_states(engine))
         create_both(db, ANY_METHOD, DATA)
         db.execute("SELECT ann_evict('items_v')")
         allow_growth(cluster, engine, 1)
         copy_rows(db, DATA.queries[1:], first_id=100_000)
         for statement in ("REINDEX INDEX items_v", "SELECT ann_maintain('items_v')"):
+            # There is no room for another stack, so a build's thread needs that of the last one.
+            wait_until(lambda: len(thread_states(engine)) <= idle_threads, "the last build left")
             with pytest.raises(psycopg.errors.OutOfMemory, match="out of memory"):
                 db.execute(statement)
         details = []

@@ -120,6 +120,7 @@ def test_space_comes_back_after_half_the_rows_go(db, method):
     before = state(db).bytes
     db.execute("DELETE FROM items WHERE id % 2 = 0")
     db.execute("VACUUM items")
+    wait_until(lambda: state(db).dead_rows == 0, "the dead rows were merged away")
     wait_for_maintenance(db)
     after = state(db)
     assert (after.rows, after.dead_rows) == (30_000, 0)
