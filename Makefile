@@ -1,6 +1,7 @@
 # These goals run against a private server; dev.mk calls back here to build the extension.
 DEV_GOALS = demo test test-clients test-package test-sanitized test-threads fuzz \
-	fixtures start stop psql bundle bench bench-engine bench-inserts bench-planning bench-survey lint
+	fixtures start stop psql bundle bench bench-busy bench-classes bench-engine bench-inserts \
+	bench-planning bench-survey lint
 
 ifneq ($(filter $(DEV_GOALS),$(MAKECMDGOALS)),)
 include dev.mk

@@ -97,10 +97,10 @@ stop:
 bench: extension $(BENCH_CLIENT)
 	@$(RUN) bench $(ARGS)
 
-bench-engine bench-inserts bench-planning bench-survey: bench-%: extension
+bench-busy bench-classes bench-engine bench-inserts bench-planning bench-survey: bench-%: extension
 	@$(RUN) bench.$* $(ARGS)
 
-bench-survey: $(BENCH_CLIENT)
+bench-busy bench-classes bench-survey: $(BENCH_CLIENT)
 bench-engine: engine-program
 
 bundle: unit-programs engine-program $(BENCH_CLIENT)

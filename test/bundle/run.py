@@ -4,7 +4,9 @@
   bench   the benchmark
   engine  the benchmark of the engine alone, beside cuVS
   inserts the benchmark of inserts
+  busy    the benchmark of searches beside writes and builds
   survey  the benchmark over sizes, widths and limits
+  classes the benchmark over types and metrics
   demo    the demo
   exec    any command, with PGHOST and PATH set for a new server: exec [--set a=b] psql -f x.sql
 
@@ -26,7 +28,9 @@ MODULES = {
     "bench": "bench",
     "engine": "bench.engine",
     "inserts": "bench.inserts",
+    "busy": "bench.busy",
     "survey": "bench.survey",
+    "classes": "bench.classes",
     "demo": "harness.demo",
     "exec": "harness.with_server",
 }
