@@ -2,58 +2,87 @@
 
 #include <math.h>
 
-static bool precedes(AnnHit a, AnnHit b)
-{
-    return a.key == b.key ? a.row < b.row : a.key < b.key;
-}
+#define FEW_HITS 12
 
-static void sift_down(AnnHit *heap, size_t count, size_t hole, AnnHit hit)
+/* Returns the place of a hit that has only lower ones before it, and higher ones after. */
+static size_t partition(AnnKeptHit *hits, size_t count)
 {
-    for (size_t child = 2 * hole + 1; child < count; child = 2 * hole + 1) {
-        child += child + 1 < count && precedes(heap[child], heap[child + 1]);
-        if (!precedes(hit, heap[child]))
-            break;
-        heap[hole] = heap[child];
-        hole = child;
+    /* No order of arrival makes a hashed choice bad every time. */
+    size_t chosen = (size_t)((hits[0].order + count) * 0x9E3779B97F4A7C15U >> 32) * count >> 32;
+    AnnKeptHit pivot = hits[chosen];
+    size_t n_lower = 0;
+
+    hits[chosen] = hits[count - 1];
+    /* Without a branch, since none could be predicted. */
+    for (size_t i = 0; i < count - 1; i++) {
+        AnnKeptHit hit = hits[i];
+
+        hits[i] = hits[n_lower];
+        hits[n_lower] = hit;
+        n_lower += hit.order < pivot.order;
     }
-    heap[hole] = hit;
+    hits[count - 1] = hits[n_lower];
+    hits[n_lower] = pivot;
+    return n_lower;
 }
 
-static void make_heap(AnnHit *hits, size_t count)
+static void sort_few(AnnKeptHit *hits, size_t count)
 {
-    for (size_t i = count / 2; i-- > 0;)
-        sift_down(hits, count, i, hits[i]);
+    for (size_t i = 1; i < count; i++) {
+        AnnKeptHit hit = hits[i];
+        size_t hole = i;
+
+        for (; hole > 0 && hits[hole - 1].order > hit.order; hole--)
+            hits[hole] = hits[hole - 1];
+        hits[hole] = hit;
+    }
 }
 
-AnnBest ann_best_start(AnnHit *hits, size_t k)
+/* Puts the lowest n_wanted in order at the front. */
+static void sort_front(AnnKeptHit *hits, size_t count, size_t n_wanted)
+{
+    while (count > FEW_HITS) {
+        size_t place = partition(hits, count);
+
+        if (place + 1 < n_wanted)
+            sort_front(hits + place + 1, count - place - 1, n_wanted - place - 1);
+        count = place;
+    }
+    sort_few(hits, count);
+}
+
+AnnBest ann_best_start(void *memory, size_t k)
 {
     /* No key compares as at most NaN. */
-    return (AnnBest){.hits = hits, .k = k, .limit = k > 0 ? INFINITY : NAN};
+    return (AnnBest){.kept = memory, .k = k, .limit = k > 0 ? INFINITY : NAN};
 }
 
-void ann_best_insert(AnnBest *best, AnnHit hit)
+void ann_best_halve(AnnBest *best)
 {
-    if (best->count < best->k) {
-        best->hits[best->count++] = hit;
-        if (best->count < best->k)
-            return;
-        make_heap(best->hits, best->k);
-    } else if (precedes(hit, best->hits[0])) {
-        sift_down(best->hits, best->k, 0, hit);
+    size_t last = best->k - 1;
+
+    for (size_t first = 0, end = best->count; end > first + 1;) {
+        size_t place = first + partition(best->kept + first, end - first);
+
+        if (place <= last)
+            first = place + 1;
+        if (place >= last)
+            end = place;
     }
-    best->limit = best->hits[0].key;
+    best->count = best->k;
+    best->limit = ann_ordered_score(best->kept[last].order);
 }
 
-void ann_best_finish(AnnBest *best)
+void ann_best_finish(AnnBest *best, AnnHit *hits, size_t n_places)
 {
-    if (best->count < best->k)
-        make_heap(best->hits, best->count);
-    for (size_t end = best->count; end-- > 1;) {
-        AnnHit last = best->hits[end];
+    size_t count = ANN_MIN(best->count, best->k);
 
-        best->hits[end] = best->hits[0];
-        sift_down(best->hits, end, 0, last);
+    sort_front(best->kept, best->count, count);
+    for (size_t i = 0; i < count; i++) {
+        AnnKeptHit hit = best->kept[i];
+
+        hits[i] = (AnnHit){ann_ordered_score(hit.order), hit.slack, (uint32_t)hit.order};
     }
-    for (size_t i = best->count; i < best->k; i++)
-        best->hits[i] = (AnnHit){.key = INFINITY, .slack = INFINITY, .row = ANN_NO_ROW};
+    for (size_t i = count; i < n_places; i++)
+        hits[i] = (AnnHit){.key = INFINITY, .slack = INFINITY, .row = ANN_NO_ROW};
 }

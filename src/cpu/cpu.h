@@ -21,6 +21,8 @@ typedef struct AnnLoop {
 /* Does nothing once the queue has failed. */
 AnnStatus ann_cpu_run(AnnQueue *queue, AnnLoop loop);
 size_t ann_cpu_threads(void);
+/* How many of a batch's queries each task should take. */
+size_t ann_cpu_query_share(size_t n_queries, size_t most);
 
 /* Takes a piece off the front of a task's scratch. */
 static inline void *ann_cpu_take(char **scratch, size_t bytes)
@@ -35,6 +37,12 @@ static inline void *ann_cpu_take(char **scratch, size_t bytes)
 static inline uint32_t ann_low_bits(size_t count)
 {
     return count < 32 ? (1U << count) - 1 : UINT32_MAX;
+}
+
+/* A bit for each of the 32 rows from `first`, a multiple of 32, that is live and before `end`. */
+static inline uint32_t ann_live_rows(const uint32_t *dead, size_t first, size_t end)
+{
+    return (dead ? ~dead[first / 32] : UINT32_MAX) & ann_low_bits(end - first);
 }
 
 /* |a - b|^2 and a . b in double, where no square of a float overflows or vanishes. */

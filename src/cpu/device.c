@@ -128,6 +128,13 @@ size_t ann_cpu_threads(void)
     return (size_t)omp_get_max_threads();
 }
 
+size_t ann_cpu_query_share(size_t n_queries, size_t most)
+{
+    size_t n_threads = n_queries < ANN_CPU_PARALLEL_QUERIES ? 1 : ann_cpu_threads();
+
+    return ANN_MIN(ANN_DIV_CEIL(ANN_MAX(n_queries, 1), n_threads), most);
+}
+
 AnnStatus ann_cpu_run(AnnQueue *queue, AnnLoop loop)
 {
     size_t n_threads = loop.serial || loop.n_tasks <= 1 ? 1 : ann_cpu_threads();

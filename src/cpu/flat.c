@@ -15,6 +15,7 @@ typedef struct SearchJob {
     const AnnBatch *batch;
     size_t stride;
     size_t share; /* queries for each task */
+    size_t k;
 } SearchJob;
 
 /* One task's queries. */
@@ -30,11 +31,15 @@ typedef struct Share {
     uint32_t listed[2 * ROW_TILE];
 } Share;
 
+static size_t widened_bytes(const SearchJob *job)
+{
+    return job->share >= BLAS_QUERIES ? ROW_TILE * job->stride * sizeof(float) : 0;
+}
+
 static size_t scratch_bytes(const SearchJob *job)
 {
-    size_t widened = job->share >= BLAS_QUERIES ? ROW_TILE * job->stride : 0;
-
-    return (job->share * (job->stride + ROW_TILE) + widened) * sizeof(float);
+    return job->share * ((job->stride + ROW_TILE) * sizeof(float) + ann_best_bytes(job->k)) +
+           widened_bytes(job);
 }
 
 static void start_share(Share *share, const SearchJob *job, size_t first, char *scratch)
@@ -44,11 +49,11 @@ static void start_share(Share *share, const SearchJob *job, size_t first, char *
     share->n_queries = ANN_MIN(job->share, batch->n_queries - first);
     share->queries = ann_cpu_take(&scratch, job->share * job->stride * sizeof(float));
     share->dots = ann_cpu_take(&scratch, job->share * ROW_TILE * sizeof(float));
-    share->widened = ann_cpu_take(&scratch, 0);
+    share->widened = ann_cpu_take(&scratch, widened_bytes(job));
     for (size_t q = 0; q < share->n_queries; q++) {
         share->scorings[q] =
             ann_cpu_prepare_query(share->queries + q * job->stride, job->flat, batch, first + q);
-        share->best[q] = ann_best_start(batch->hits + (first + q) * batch->k, batch->k);
+        share->best[q] = ann_best_start(ann_cpu_take(&scratch, ann_best_bytes(job->k)), job->k);
     }
 }
 
@@ -58,7 +63,7 @@ static size_t list_live_rows(uint32_t *rows, const uint32_t *dead, size_t first,
     size_t count = 0;
 
     for (size_t word = first; word < end; word += 32) {
-        uint64_t live = (dead ? ~dead[word / 32] : UINT32_MAX) & ann_low_bits(end - word);
+        uint64_t live = ann_live_rows(dead, word, end);
 
         do {
             rows[count] = (uint32_t)(word + __builtin_ctzll(live | UINT64_C(1) << 32));
@@ -80,10 +85,8 @@ static void search_listed(Share *share, const SearchJob *job)
         job->kernels->row_sums(sums, share->queries + q * job->stride, job->flat,
                                job->batch->score == ANN_SCORE_L1, rows, share->n_listed);
         for (size_t i = 0; i < share->n_listed; i++)
-            ann_best_offer(
-                &share->best[q],
-                ann_flat_hit(share->scorings[q], sums[i], job->flat->terms[rows[i]], rows[i]),
-                NULL);
+            ann_best_offer(&share->best[q], ann_flat_hit(share->scorings[q], sums[i],
+                                                         job->flat->terms[rows[i]], rows[i]));
     }
     share->n_listed = 0;
 }
@@ -108,7 +111,7 @@ static void offer_tile(AnnBest *best, const SearchJob *job, AnnScoring scoring, 
 {
     const AnnFlatTerms *terms = job->flat->terms + first;
     AnnScoring fixed = {ANN_SCORE_L2, false, scoring.dims, scoring.query_norm};
-    float keys[ROW_TILE];
+    float keys[ROW_TILE] = {0};
 
     /* Halves have only these two scores. As constants, they let the loops vectorise. */
     if (scoring.score == ANN_SCORE_L2) {
@@ -119,10 +122,16 @@ static void offer_tile(AnnBest *best, const SearchJob *job, AnnScoring scoring, 
         for (size_t i = 0; i < n_rows; i++)
             keys[i] = ann_flat_hit(fixed, dots[i], terms[i], 0).key;
     }
-    for (size_t i = 0; i < n_rows; i++)
-        if (keys[i] <= best->limit)
-            ann_best_offer(best, ann_flat_hit(scoring, dots[i], terms[i], first + i),
-                           job->batch->dead);
+    for (size_t word = 0; word < n_rows; word += 32) {
+        uint32_t close = job->kernels->at_most(keys + word, best->limit) &
+                         ann_live_rows(job->batch->dead, first + word, first + n_rows);
+
+        for (; close; close &= close - 1) {
+            size_t i = word + __builtin_ctz(close);
+
+            ann_best_offer(best, ann_flat_hit(scoring, dots[i], terms[i], first + i));
+        }
+    }
 }
 
 static void search_tile(Share *share, const SearchJob *job, size_t first, size_t n_rows)
@@ -156,14 +165,15 @@ static void search_share(const void *context, size_t task, void *scratch)
         search_tile(&share, job, first, ANN_MIN(ROW_TILE, job->flat->n_rows - first));
     search_listed(&share, job);
     for (size_t q = 0; q < share.n_queries; q++)
-        ann_best_finish(&share.best[q]);
+        ann_best_finish(&share.best[q], job->batch->hits + (task * job->share + q) * job->batch->k,
+                        job->batch->k);
 }
 
 AnnStatus ann_cpu_flat_search(AnnQueue *queue, const AnnFlat *flat, const AnnBatch *batch)
 {
-    size_t n_threads = batch->n_queries < ANN_CPU_PARALLEL_QUERIES ? 1 : ann_cpu_threads();
-    size_t share = ANN_MIN(ANN_DIV_CEIL(ANN_MAX(batch->n_queries, 1), n_threads), QUERY_TILE);
-    SearchJob job = {ann_cpu_kernels(queue), flat, batch, ann_flat_width(flat), share};
+    size_t share = ann_cpu_query_share(batch->n_queries, QUERY_TILE);
+    SearchJob job = {ann_cpu_kernels(queue), flat,  batch,
+                     ann_flat_width(flat),   share, ANN_MIN(batch->k, flat->n_rows)};
 
     return ann_cpu_run(queue, (AnnLoop){.run = search_share,
                                         .job = &job,

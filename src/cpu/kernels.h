@@ -10,13 +10,24 @@
 /* The widest points that `nearest` takes. */
 #define ANN_CPU_NARROW_WIDTH 16
 
-/* Whole groups of interleaved codes, as in AnnIvfPq. */
-typedef struct AnnCodeGroups {
-    const uint32_t *words;
+typedef struct AnnMatrix {
+    const float *data;
+    size_t stride;
+    size_t n_rows;
+} AnnMatrix;
+
+#define ANN_TILE_GROUPS 4
+/* What narrow_scaled makes of a table's largest entry. */
+#define ANN_SCALED_PEAK 0x1p15F
+
+/* Whole groups of interleaved codes, as in AnnIvfPq. Places past n_groups repeat a group. */
+typedef struct AnnCodeTile {
+    const uint32_t *groups[ANN_TILE_GROUPS];
+    const uint32_t *next_groups[ANN_TILE_GROUPS]; /* only to be prefetched */
     size_t n_groups;
     uint32_t pq_dim;
     uint32_t pq_bits;
-} AnnCodeGroups;
+} AnnCodeTile;
 
 #define ANN_PANEL_POINTS 32
 #define ANN_STRIP_TARGETS 12
@@ -47,11 +58,10 @@ typedef struct AnnKernels {
     void (*narrow)(uint16_t *to, const float *from, size_t count);
     void (*widen)(float *to, const uint16_t *from, size_t count);
 
-    /* to[i] = query . rows[i], and |query - rows[i]|^2, for dense rows. */
-    void (*dots)(float *to, const float *query, const float *rows, size_t n_rows, size_t width);
-    void (*distances)(float *to, const float *query, const float *rows, size_t n_rows,
-                      size_t width);
-    /* Like dots, for a number of codewords that is a multiple of 16. */
+    /* to[i * to_stride + j] = a[i] . b[j], and |a[i] - b[j]|^2. Each row of b is read once. */
+    void (*dots)(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width);
+    void (*distances)(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width);
+    /* to[i] = query . codewords[i], for a number of dense codewords that is a multiple of 16. */
     void (*table)(float *to, const float *query, const float *codewords, size_t n_codewords,
                   size_t width);
     /* to[q][i] = queries[q] . rows[i], for dense rows whose width is a multiple of 16. */
@@ -77,11 +87,14 @@ typedef struct AnnKernels {
                     const float *centroids, uint32_t n_centroids, size_t width);
 
     /* sums[r] = the sum over subspaces s of tables[s][code of row r in s] */
-    void (*scan)(float *sums, AnnCodeGroups codes, const float *tables);
+    void (*scan)(float *sums, const AnnCodeTile *tile, const float *tables);
     /* The same for 8-bit codes and tables of halves. NULL where it would be no faster. */
-    void (*scan_halves)(float *sums, AnnCodeGroups codes, const uint16_t *tables);
-    /* Makes its tables, scaled to fit. Returns what a half of 1 stands for. */
-    float (*narrow_scaled)(uint16_t *to, const float *from, size_t count);
+    void (*scan_halves)(float *sums, const AnnCodeTile *tile, const uint16_t *tables,
+                        const float *units);
+    /* Makes one of its tables, scaled to fit. Returns the unit, which a half of 1 stands for. */
+    float (*narrow_scaled)(uint16_t *to, const float *from);
+    /* A bit for each of 32 keys that does not exceed the limit. */
+    uint32_t (*at_most)(const float *keys, float limit);
 } AnnKernels;
 
 /* The finest power of two that keeps halves in 16 bits, and the product of any two rows in 32. */

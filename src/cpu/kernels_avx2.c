@@ -124,6 +124,7 @@ const AnnKernels ann_kernels_avx2 = {
     .insert = insert,
     .nearest = nearest,
     .scan = scan,
+    .at_most = at_most,
 };
 
 #endif

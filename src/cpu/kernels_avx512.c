@@ -105,76 +105,69 @@ INLINE Floats vec_look_up(const float *entries, Words codes, uint32_t bits)
  * A table of 256 halves fits eight registers, where four permutes look up a whole group several
  * times faster than gathers do. The codes are the low bytes of 16-bit lanes.
  */
-INLINE void add_entries(Floats sums[2], const uint16_t *entries, __m512i codes)
+INLINE void add_entries(Floats sums[2], const __m512i entries[8], Floats unit, __m512i codes)
 {
     __mmask32 bit6 = _mm512_test_epi16_mask(codes, _mm512_set1_epi16(64));
     __mmask32 bit7 = _mm512_test_epi16_mask(codes, _mm512_set1_epi16(128));
     __m512i quarters[4];
 
     for (size_t i = 0; i < 4; i++)
-        quarters[i] = _mm512_permutex2var_epi16(_mm512_loadu_si512(entries + 64 * i), codes,
-                                                _mm512_loadu_si512(entries + 64 * i + 32));
+        quarters[i] = _mm512_permutex2var_epi16(entries[2 * i], codes, entries[2 * i + 1]);
 
     __m512i found =
         _mm512_mask_blend_epi16(bit7, _mm512_mask_blend_epi16(bit6, quarters[0], quarters[1]),
                                 _mm512_mask_blend_epi16(bit6, quarters[2], quarters[3]));
 
-    sums[0] += _mm512_cvtph_ps(_mm512_castsi512_si256(found));
-    sums[1] += _mm512_cvtph_ps(_mm512_extracti64x4_epi64(found, 1));
+    sums[0] = vec_fma(_mm512_cvtph_ps(_mm512_castsi512_si256(found)), unit, sums[0]);
+    sums[1] = vec_fma(_mm512_cvtph_ps(_mm512_extracti64x4_epi64(found, 1)), unit, sums[1]);
 }
 
-/* Adds the entries for the first n_codes bytes of one word of each row in a group. */
-INLINE void add_word(float *to, const uint32_t *words, const uint16_t *tables, size_t n_codes)
+/* The lower or upper two codes of a word, for each row of a group. */
+INLINE __m512i load_pairs(const uint32_t *words, uint32_t half)
 {
     const Words low_halves = EVEN_LANES * 0x20002 + 0x20000;
-    __m512i first = _mm512_loadu_si512(words);
-    __m512i second = _mm512_loadu_si512(words + LANES);
-    Floats sums[2] = {vec_load(to), vec_load(to + LANES)};
 
-#pragma GCC unroll 4
-    for (uint32_t i = 0; i < n_codes; i++) {
-        __m512i pairs =
-            _mm512_permutex2var_epi16(first, (__m512i)(low_halves + i / 2 * 0x10001), second);
-
-        add_entries(sums, tables + (size_t)i * 256, i % 2 ? _mm512_srli_epi16(pairs, 8) : pairs);
-    }
-    vec_store(to, sums[0]);
-    vec_store(to + LANES, sums[1]);
+    return _mm512_permutex2var_epi16(_mm512_loadu_si512(words),
+                                     (__m512i)(low_halves + half * 0x10001),
+                                     _mm512_loadu_si512(words + LANES));
 }
 
-/* All the tables overflow the first-level cache, so each serves every group while it is there. */
-TARGET static void scan_halves(float *sums, AnnCodeGroups codes, const uint16_t *tables)
+/* All the tables overflow the first-level cache, so each is loaded once for the whole tile. */
+TARGET static void scan_halves(float *to, const AnnCodeTile *tile, const uint16_t *tables,
+                               const float *units)
 {
-    size_t n_words = ann_pq_words(codes.pq_dim, 8);
+    Floats sums[ANN_TILE_GROUPS][2] = {0};
+    __m512i codes[ANN_TILE_GROUPS] = {0};
 
-    memset(sums, 0, codes.n_groups * ANN_PQ_GROUP_ROWS * sizeof(float));
-    for (size_t w = 0; w < n_words; w++) {
-        size_t n_codes = codes.pq_dim - 4 * w;
+    for (size_t s = 0; s < tile->pq_dim; s++) {
+        size_t word = s / 4 * ANN_PQ_GROUP_ROWS;
+        __m512i entries[8];
 
-        for (size_t g = 0; g < codes.n_groups; g++) {
-            const uint32_t *words = codes.words + (g * n_words + w) * ANN_PQ_GROUP_ROWS;
-            float *to = sums + g * ANN_PQ_GROUP_ROWS;
-
-            __builtin_prefetch(words + (size_t)4 * ANN_PQ_GROUP_ROWS);
-            __builtin_prefetch(words + (size_t)4 * ANN_PQ_GROUP_ROWS + LANES);
-            if (n_codes >= 4)
-                add_word(to, words, tables + w * 1024, 4);
-            else
-                add_word(to, words, tables + w * 1024, n_codes);
+        for (size_t i = 0; i < 8; i++)
+            entries[i] = _mm512_loadu_si512(tables + s * 256 + i * 32);
+#pragma GCC unroll 4
+        for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
+            if (s % 2 == 0) {
+                codes[g] = load_pairs(tile->groups[g] + word, s / 2 % 2);
+                __builtin_prefetch(tile->next_groups[g] + s / 2 * LANES);
+            }
+            add_entries(sums[g], entries, vec_repeat(units[s]), codes[g]);
+            codes[g] = _mm512_srli_epi16(codes[g], 8);
         }
     }
+    memcpy(to, sums, sizeof(sums));
 }
 
-TARGET static float narrow_scaled(uint16_t *to, const float *from, size_t count)
+TARGET static float narrow_scaled(uint16_t *to, const float *from)
 {
-    Floats largest = vec_repeat(0x1p-100F);
+    Floats largest[2] = {vec_repeat(0x1p-100F), vec_repeat(0)};
 
-    for (size_t i = 0; i < count; i += LANES)
-        largest = _mm512_max_ps(_mm512_abs_ps(vec_load(from + i)), largest);
+    for (size_t i = 0; i < 256 / LANES; i++)
+        largest[i % 2] = _mm512_max_ps(_mm512_abs_ps(vec_load(from + i * LANES)), largest[i % 2]);
 
-    float unit = _mm512_reduce_max_ps(largest) * 0x1p-15F;
+    float unit = _mm512_reduce_max_ps(_mm512_max_ps(largest[0], largest[1])) / ANN_SCALED_PEAK;
 
-    for (size_t i = 0; i < count; i += LANES)
+    for (size_t i = 0; i < 256; i += LANES)
         vec_store_halves(to + i, vec_load(from + i) * vec_repeat(1 / unit));
     return unit;
 }
@@ -195,6 +188,7 @@ const AnnKernels ann_kernels_avx512 = {
     .scan = scan,
     .scan_halves = scan_halves,
     .narrow_scaled = narrow_scaled,
+    .at_most = at_most,
 };
 
 #endif

@@ -50,16 +50,24 @@ static float distance(const float *a, const float *b, size_t width)
     return sum;
 }
 
-static void dots(float *to, const float *query, const float *rows, size_t n_rows, size_t width)
+static void dots(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width)
 {
-    for (size_t i = 0; i < n_rows; i++)
-        to[i] = dot(query, rows + i * width, width);
+    for (size_t j = 0; j < b.n_rows; j++)
+        for (size_t i = 0; i < a.n_rows; i++)
+            to[i * to_stride + j] = dot(a.data + i * a.stride, b.data + j * b.stride, width);
 }
 
-static void distances(float *to, const float *query, const float *rows, size_t n_rows, size_t width)
+static void distances(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width)
 {
-    for (size_t i = 0; i < n_rows; i++)
-        to[i] = distance(query, rows + i * width, width);
+    for (size_t j = 0; j < b.n_rows; j++)
+        for (size_t i = 0; i < a.n_rows; i++)
+            to[i * to_stride + j] = distance(a.data + i * a.stride, b.data + j * b.stride, width);
+}
+
+static void table(float *to, const float *query, const float *codewords, size_t n_codewords,
+                  size_t width)
+{
+    dots(to, 0, (AnnMatrix){query, 0, 1}, (AnnMatrix){codewords, width, n_codewords}, width);
 }
 
 static void half_dots(float *to, const float *queries, size_t n_queries, const uint16_t *rows,
@@ -191,18 +199,25 @@ static uint32_t read_code(const uint32_t *words, size_t subspace, uint32_t pq_bi
     return code & ((1U << pq_bits) - 1);
 }
 
-static void scan(float *sums, AnnCodeGroups codes, const float *tables)
+static void scan(float *sums, const AnnCodeTile *tile, const float *tables)
 {
-    size_t n_words = ann_pq_words(codes.pq_dim, codes.pq_bits);
+    uint32_t pq_bits = tile->pq_bits;
 
-    for (size_t g = 0; g < codes.n_groups; g++, sums += ANN_PQ_GROUP_ROWS) {
-        const uint32_t *words = codes.words + g * n_words * ANN_PQ_GROUP_ROWS;
-
+    for (size_t g = 0; g < tile->n_groups; g++, sums += ANN_PQ_GROUP_ROWS) {
         memset(sums, 0, ANN_PQ_GROUP_ROWS * sizeof(float));
-        for (size_t s = 0; s < codes.pq_dim; s++)
+        for (size_t s = 0; s < tile->pq_dim; s++)
             for (size_t r = 0; r < ANN_PQ_GROUP_ROWS; r++)
-                sums[r] += tables[(s << codes.pq_bits) + read_code(words + r, s, codes.pq_bits)];
+                sums[r] += tables[(s << pq_bits) + read_code(tile->groups[g] + r, s, pq_bits)];
     }
+}
+
+static uint32_t at_most(const float *keys, float limit)
+{
+    uint32_t bits = 0;
+
+    for (size_t i = 0; i < ANN_PQ_GROUP_ROWS; i++)
+        bits |= (uint32_t)(keys[i] <= limit) << i;
+    return bits;
 }
 
 const AnnKernels ann_kernels_plain = {
@@ -211,7 +226,7 @@ const AnnKernels ann_kernels_plain = {
     .widen = widen,
     .dots = dots,
     .distances = distances,
-    .table = dots,
+    .table = table,
     .half_dots = half_dots,
     .row_sums = row_sums,
     .round_halves = round_halves,
@@ -219,4 +234,5 @@ const AnnKernels ann_kernels_plain = {
     .insert = insert,
     .nearest = nearest,
     .scan = scan,
+    .at_most = at_most,
 };

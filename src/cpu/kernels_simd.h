@@ -49,45 +49,71 @@ INLINE Floats add_term(Floats sum, Floats a, Floats b, bool subtract)
     return subtract ? vec_fma(a - b, a - b, sum) : vec_fma(a, b, sum);
 }
 
-INLINE void score_tile(float *to, const float *query, const float *rows, size_t n_rows,
-                       size_t width, bool subtract)
+INLINE Floats vec_load_some(const float *from, size_t count)
 {
-    Floats sums[ROW_TILE] = {0};
+    return count == LANES ? vec_load(from) : vec_load_first(from, count);
+}
+
+INLINE void add_terms(Floats sums[ROW_TILE][QUERY_TILE], AnnMatrix a, AnnMatrix b, size_t column,
+                      size_t count, bool subtract)
+{
+    for (size_t r = 0; r < b.n_rows; r++)
+        for (size_t q = 0; q < a.n_rows; q++)
+            sums[r][q] = add_term(sums[r][q], vec_load_some(a.data + q * a.stride + column, count),
+                                  vec_load_some(b.data + r * b.stride + column, count), subtract);
+}
+
+INLINE void score_tile(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width,
+                       bool subtract)
+{
+    Floats sums[ROW_TILE][QUERY_TILE] = {0};
     size_t i = 0;
 
     for (; i + LANES <= width; i += LANES)
-        for (size_t r = 0; r < n_rows; r++)
-            sums[r] =
-                add_term(sums[r], vec_load(query + i), vec_load(rows + r * width + i), subtract);
+        add_terms(sums, a, b, i, LANES, subtract);
     if (i < width)
-        for (size_t r = 0; r < n_rows; r++)
-            sums[r] = add_term(sums[r], vec_load_first(query + i, width - i),
-                               vec_load_first(rows + r * width + i, width - i), subtract);
-    for (size_t r = 0; r < n_rows; r++)
-        to[r] = vec_sum(sums[r]);
+        add_terms(sums, a, b, i, width % LANES, subtract);
+#pragma GCC unroll 4
+    for (size_t r = 0; r < b.n_rows; r++)
+        for (size_t q = 0; q < a.n_rows; q++)
+            to[q * to_stride + r] = vec_sum(sums[r][q]);
 }
 
-INLINE void score_rows(float *to, const float *query, const float *rows, size_t n_rows,
-                       size_t width, bool subtract)
+INLINE AnnMatrix slice(AnnMatrix matrix, size_t first, size_t n_rows)
+{
+    return (AnnMatrix){matrix.data + first * matrix.stride, matrix.stride, n_rows};
+}
+
+INLINE void score_slice(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width,
+                        bool subtract)
+{
+    size_t q = 0;
+
+    for (; q + QUERY_TILE <= a.n_rows; q += QUERY_TILE)
+        score_tile(to + q * to_stride, to_stride, slice(a, q, QUERY_TILE), b, width, subtract);
+    for (; q < a.n_rows; q++)
+        score_tile(to + q * to_stride, to_stride, slice(a, q, 1), b, width, subtract);
+}
+
+INLINE void score_rows(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width,
+                       bool subtract)
 {
     size_t r = 0;
 
-    for (; r + ROW_TILE <= n_rows; r += ROW_TILE)
-        score_tile(to + r, query, rows + r * width, ROW_TILE, width, subtract);
-    for (; r < n_rows; r++)
-        score_tile(to + r, query, rows + r * width, 1, width, subtract);
+    for (; r + ROW_TILE <= b.n_rows; r += ROW_TILE)
+        score_slice(to + r, to_stride, a, slice(b, r, ROW_TILE), width, subtract);
+    for (; r < b.n_rows; r++)
+        score_slice(to + r, to_stride, a, slice(b, r, 1), width, subtract);
 }
 
-TARGET static void dots(float *to, const float *query, const float *rows, size_t n_rows,
-                        size_t width)
+TARGET static void dots(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width)
 {
-    score_rows(to, query, rows, n_rows, width, false);
+    score_rows(to, to_stride, a, b, width, false);
 }
 
-TARGET static void distances(float *to, const float *query, const float *rows, size_t n_rows,
-                             size_t width)
+TARGET static void distances(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width)
 {
-    score_rows(to, query, rows, n_rows, width, true);
+    score_rows(to, to_stride, a, b, width, true);
 }
 
 /* A vector holds several whole codewords, so adding neighbours repeatedly leaves their sums. */
@@ -123,7 +149,7 @@ TARGET static void table(float *to, const float *query, const float *codewords, 
     else if (width == 8)
         folded_table(to, query, codewords, n_codewords, 8);
     else
-        dots(to, query, codewords, n_codewords, width);
+        dots(to, 0, (AnnMatrix){query, 0, 1}, (AnnMatrix){codewords, width, n_codewords}, width);
 }
 
 INLINE void half_tile(float *to, size_t to_stride, const float *queries, size_t n_queries,
@@ -288,15 +314,17 @@ TARGET static void nearest(uint32_t *labels, const float *points, size_t stride,
     }
 }
 
-INLINE void scan_group(float *to, const uint32_t *words, size_t pq_dim, uint32_t pq_bits,
+INLINE void scan_group(float *to, const AnnCodeTile *tile, size_t group, uint32_t pq_bits,
                        const float *tables)
 {
     Floats sums[GROUP_VECTORS] = {0};
 
-    for (size_t s = 0; s < pq_dim; s++) {
-        const uint32_t *word = words + s * pq_bits / 32 * ANN_PQ_GROUP_ROWS;
+    for (size_t s = 0; s < tile->pq_dim; s++) {
+        size_t at = s * pq_bits / 32 * ANN_PQ_GROUP_ROWS;
+        const uint32_t *word = tile->groups[group] + at;
         uint32_t shift = s * pq_bits % 32;
 
+        __builtin_prefetch(tile->next_groups[group] + at + s % 2 * ANN_PQ_GROUP_ROWS / 2);
         for (size_t v = 0; v < GROUP_VECTORS; v++) {
             Words codes = vec_load_words(word + v * LANES) >> shift;
 
@@ -309,18 +337,23 @@ INLINE void scan_group(float *to, const uint32_t *words, size_t pq_dim, uint32_t
         vec_store(to + v * LANES, sums[v]);
 }
 
-TARGET static void scan(float *sums, AnnCodeGroups codes, const float *tables)
+TARGET static void scan(float *sums, const AnnCodeTile *tile, const float *tables)
 {
-    size_t n_words = ann_pq_words(codes.pq_dim, codes.pq_bits);
-
-    for (size_t g = 0; g < codes.n_groups; g++, sums += ANN_PQ_GROUP_ROWS) {
-        const uint32_t *words = codes.words + g * n_words * ANN_PQ_GROUP_ROWS;
-
-        if (codes.pq_bits == 4)
-            scan_group(sums, words, codes.pq_dim, 4, tables);
-        else if (codes.pq_bits == 8)
-            scan_group(sums, words, codes.pq_dim, 8, tables);
+    for (size_t g = 0; g < tile->n_groups; g++, sums += ANN_PQ_GROUP_ROWS) {
+        if (tile->pq_bits == 4)
+            scan_group(sums, tile, g, 4, tables);
+        else if (tile->pq_bits == 8)
+            scan_group(sums, tile, g, 8, tables);
         else
-            scan_group(sums, words, codes.pq_dim, codes.pq_bits, tables);
+            scan_group(sums, tile, g, tile->pq_bits, tables);
     }
+}
+
+TARGET static uint32_t at_most(const float *keys, float limit)
+{
+    uint32_t bits = 0;
+
+    for (size_t v = 0; v < GROUP_VECTORS; v++)
+        bits |= vec_at_most(vec_load(keys + v * LANES), vec_repeat(limit)) << v * LANES;
+    return bits;
 }

@@ -36,7 +36,8 @@ static void find_codes(const EncodeJob *job, uint32_t *codes, const float *point
         return;
     }
     for (size_t p = 0; p < n_points; p++) {
-        job->kernels->distances(distances, points + p * stride, codewords, n_codewords, width);
+        job->kernels->distances(distances, 0, (AnnMatrix){points + p * stride, 0, 1},
+                                (AnnMatrix){codewords, width, n_codewords}, width);
         codes[p] = 0;
         for (uint32_t c = 1; c < n_codewords; c++)
             if (distances[c] < distances[codes[p]])

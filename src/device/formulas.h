@@ -8,8 +8,11 @@
 
 #ifdef __CUDACC__
 #define ANN_FORMULA static inline __host__ __device__
+#define ANN_FLOAT_MAX fmaxf
 #else
 #define ANN_FORMULA static inline
+/* On the host fmaxf is a call, which keeps a loop from vectorising. */
+#define ANN_FLOAT_MAX ANN_MAX
 #endif
 
 /* Covers what a sum of up to 2^16 terms can lose to underflow. */
@@ -260,8 +263,8 @@ ANN_FORMULA float ann_pq_lower_bound(AnnScore score, uint32_t rot_dim, float que
         return estimate - query_norm * (error + rounding * reach) - ANN_UNDERFLOW;
 
     float span = query_norm + reach;
-    float decoded = sqrtf(fmaxf(estimate - rounding * span * span - ANN_UNDERFLOW, 0));
-    float distance = fmaxf(decoded - error - rounding * span, 0);
+    float decoded = sqrtf(ANN_FLOAT_MAX(estimate - rounding * span * span - ANN_UNDERFLOW, 0));
+    float distance = ANN_FLOAT_MAX(decoded - error - rounding * span, 0);
 
     return distance * distance;
 }

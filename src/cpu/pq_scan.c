@@ -1,0 +1,271 @@
+/*
+ * Tables hold the rotated query's products with codewords. Groups with many live rows are scanned
+ * where they lie. Rows of sparser groups are listed, and copied into groups of their own.
+ *
+ * An exact search needs float32 tables, which are slow to look up in. So where there are tables of
+ * halves too, those screen the groups, and only the rows that they cannot rule out are listed.
+ */
+#include "cpu/pq_scan.h"
+
+#include <string.h>
+
+#include "cpu/best.h"
+
+#define TILE_ROWS ((size_t)ANN_TILE_GROUPS * ANN_PQ_GROUP_ROWS)
+/* Copying more rows of a group costs more than scanning all of it. */
+#define SPARSE_ROWS 6
+#define MAX_CODEWORDS (1 << ANN_MAX_PQ_BITS)
+
+/* The rows that a group, or a single place, has of one list. */
+typedef struct Piece {
+    AnnHit list;
+    uint32_t first_row;
+    uint32_t live;
+} Piece;
+
+typedef struct Scan {
+    AnnPqQuery query;
+    size_t n_words;
+    float *tables;         /* NULL where halves will do */
+    uint16_t *half_tables; /* NULL where they will not, or are no faster */
+    float *units;
+    float screen_margin; /* how much a sum of halves may fall short */
+    AnnBest best;
+    size_t n_groups;
+    Piece groups[2 * ANN_TILE_GROUPS]; /* a tile, and the next for prefetching */
+    size_t n_listed;
+    Piece listed[TILE_ROWS];
+    uint32_t *listed_codes;
+} Scan;
+
+static size_t count_entries(const AnnIvfPq *index)
+{
+    return (size_t)index->pq_dim << index->pq_bits;
+}
+
+size_t ann_pq_scan_bytes(const AnnIvfPq *index, const AnnBatch *batch)
+{
+    return TILE_ROWS * ann_pq_words(index->pq_dim, index->pq_bits) * sizeof(uint32_t) +
+           count_entries(index) * (sizeof(float) + sizeof(uint16_t)) +
+           ann_best_bytes(ANN_MIN(batch->k, index->n_rows)) + index->pq_dim * sizeof(float);
+}
+
+static void start_scan(Scan *scan, const AnnPqQuery *query, char *scratch)
+{
+    const AnnIvfPq *index = query->index;
+    size_t k = ANN_MIN(query->batch->k, index->n_rows);
+    bool exact = query->probe->exact;
+
+    scan->query = *query;
+    scan->n_words = ann_pq_words(index->pq_dim, index->pq_bits);
+    scan->n_groups = scan->n_listed = 0;
+    scan->listed_codes = ann_cpu_take(&scratch, TILE_ROWS * scan->n_words * sizeof(uint32_t));
+    scan->tables = ann_cpu_take(&scratch, count_entries(index) * sizeof(float));
+    scan->half_tables = ann_cpu_take(&scratch, count_entries(index) * sizeof(uint16_t));
+    scan->best = ann_best_start(ann_cpu_take(&scratch, ann_best_bytes(k)), k);
+    scan->units = ann_cpu_take(&scratch, index->pq_dim * sizeof(float));
+    if (!query->kernels->scan_halves || index->pq_bits != 8 ||
+        (!exact && query->probe->lut_dtype == ANN_DTYPE_FP32))
+        scan->half_tables = NULL;
+    else if (!exact)
+        scan->tables = NULL;
+}
+
+static void fill_tables(Scan *scan, size_t list)
+{
+    const AnnIvfPq *index = scan->query.index;
+    const AnnKernels *kernels = scan->query.kernels;
+    size_t n_codewords = (size_t)1 << index->pq_bits;
+    _Alignas(64) float passing[MAX_CODEWORDS];
+    float peaks = 0;
+
+    for (size_t s = 0; s < index->pq_dim; s++) {
+        size_t book = index->codebook_kind == ANN_CODEBOOK_CLUSTER ? list : s;
+        float *table = scan->tables ? scan->tables + s * n_codewords : passing;
+
+        kernels->table(table, scan->query.rotated + s * index->pq_len,
+                       index->codebooks + book * n_codewords * index->pq_len, n_codewords,
+                       index->pq_len);
+        if (scan->half_tables) {
+            scan->units[s] = kernels->narrow_scaled(scan->half_tables + s * n_codewords, table);
+            peaks += scan->units[s] * ANN_SCALED_PEAK;
+        }
+    }
+    /* Rounding to halves, and rounding in both sums. */
+    scan->screen_margin = peaks * (0x1p-10F + 2 * ann_sum_error(index->pq_dim));
+}
+
+static const uint32_t *find_codes(const Scan *scan, size_t row)
+{
+    size_t lane = row % ANN_PQ_GROUP_ROWS;
+
+    return scan->query.index->codes + (row - lane) * scan->n_words + lane;
+}
+
+static void sum_tile(const Scan *scan, float *sums, const AnnCodeTile *tile, bool use_halves)
+{
+    const AnnKernels *kernels = scan->query.kernels;
+
+    if (use_halves)
+        kernels->scan_halves(sums, tile, scan->half_tables, scan->units);
+    else
+        kernels->scan(sums, tile, scan->tables);
+}
+
+/* Replaces the sums of a list's rows, raised by the margin, with their keys. */
+static inline void make_keys(const Scan *scan, float *restrict sums, Piece piece, size_t count,
+                             float margin)
+{
+    const AnnIvfPq *index = scan->query.index;
+    const AnnPqTerms *terms = index->terms + piece.first_row;
+    uint32_t rot_dim = index->pq_dim * index->pq_len;
+    float reach = index->list_reach[piece.list.row];
+    float norm = scan->query.norm;
+
+    if (scan->query.batch->score == ANN_SCORE_L2) {
+        for (size_t i = 0; i < count; i++)
+            sums[i] = piece.list.key + (terms[i].bias - 2 * (sums[i] + margin));
+        for (size_t i = 0; i < (scan->query.probe->exact ? count : 0); i++)
+            sums[i] =
+                ann_pq_lower_bound(ANN_SCORE_L2, rot_dim, norm, reach, sums[i], terms[i].error);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            sums[i] = piece.list.key - (sums[i] + margin);
+        for (size_t i = 0; i < (scan->query.probe->exact ? count : 0); i++)
+            sums[i] =
+                ann_pq_lower_bound(ANN_SCORE_DOT, rot_dim, norm, reach, sums[i], terms[i].error);
+    }
+}
+
+static void scan_listed(Scan *scan)
+{
+    const AnnIvfPq *index = scan->query.index;
+    AnnCodeTile tile = {.n_groups = ANN_DIV_CEIL(scan->n_listed, ANN_PQ_GROUP_ROWS),
+                        .pq_dim = index->pq_dim,
+                        .pq_bits = index->pq_bits};
+    _Alignas(64) float sums[TILE_ROWS];
+
+    if (scan->n_listed == 0)
+        return;
+    for (size_t i = 0; i < tile.n_groups * ANN_PQ_GROUP_ROWS; i++) {
+        size_t row = scan->listed[ANN_MIN(i, scan->n_listed - 1)].first_row;
+        const uint32_t *from = find_codes(scan, row);
+        size_t lane = i % ANN_PQ_GROUP_ROWS;
+        uint32_t *to = scan->listed_codes + (i - lane) * scan->n_words + lane;
+
+        __builtin_prefetch(&index->terms[row]);
+        for (size_t w = 0; w < scan->n_words; w++)
+            to[w * ANN_PQ_GROUP_ROWS] = from[w * ANN_PQ_GROUP_ROWS];
+    }
+    for (size_t g = 0; g < ANN_TILE_GROUPS; g++)
+        tile.groups[g] = tile.next_groups[g] =
+            scan->listed_codes + ANN_MIN(g, tile.n_groups - 1) * ANN_PQ_GROUP_ROWS * scan->n_words;
+    sum_tile(scan, sums, &tile, !scan->tables);
+    for (size_t i = 0; i < scan->n_listed; i++) {
+        make_keys(scan, &sums[i], scan->listed[i], 1, 0);
+        ann_best_offer(&scan->best, (AnnHit){sums[i], INFINITY, scan->listed[i].first_row});
+    }
+    scan->n_listed = 0;
+}
+
+static void list_rows(Scan *scan, Piece piece)
+{
+    for (uint32_t live = piece.live; live; live &= live - 1) {
+        scan->listed[scan->n_listed++] =
+            (Piece){piece.list, piece.first_row + __builtin_ctz(live), 1};
+        if (scan->n_listed == TILE_ROWS)
+            scan_listed(scan);
+    }
+}
+
+static void offer_group(Scan *scan, Piece piece, float *sums)
+{
+    size_t count = ANN_MIN(scan->query.index->n_rows - piece.first_row, ANN_PQ_GROUP_ROWS);
+    bool is_screening = scan->tables && scan->half_tables;
+
+    make_keys(scan, sums, piece, count, is_screening ? scan->screen_margin : 0);
+    piece.live &= scan->query.kernels->at_most(sums, scan->best.limit);
+    if (is_screening) {
+        list_rows(scan, piece);
+        return;
+    }
+    for (uint32_t live = piece.live; live; live &= live - 1) {
+        uint32_t lane = __builtin_ctz(live);
+
+        ann_best_offer(&scan->best, (AnnHit){sums[lane], INFINITY, piece.first_row + lane});
+    }
+}
+
+/* Takes a tile off the front of the groups. */
+static void scan_tile(Scan *scan)
+{
+    const AnnIvfPq *index = scan->query.index;
+    AnnCodeTile tile = {.n_groups = ANN_MIN(scan->n_groups, ANN_TILE_GROUPS),
+                        .pq_dim = index->pq_dim,
+                        .pq_bits = index->pq_bits};
+    _Alignas(64) float sums[TILE_ROWS];
+
+    for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
+        size_t next = scan->groups[ANN_MIN(g + ANN_TILE_GROUPS, scan->n_groups - 1)].first_row;
+
+        tile.groups[g] = find_codes(scan, scan->groups[ANN_MIN(g, scan->n_groups - 1)].first_row);
+        tile.next_groups[g] = find_codes(scan, next);
+        ann_prefetch_bytes(&index->terms[next], ANN_PQ_GROUP_ROWS * sizeof(AnnPqTerms));
+    }
+    sum_tile(scan, sums, &tile, scan->half_tables != NULL);
+    for (size_t g = 0; g < tile.n_groups; g++)
+        offer_group(scan, scan->groups[g], sums + g * ANN_PQ_GROUP_ROWS);
+    scan->n_groups -= tile.n_groups;
+    memmove(scan->groups, scan->groups + tile.n_groups, scan->n_groups * sizeof(Piece));
+}
+
+static void add_list(Scan *scan, AnnHit list)
+{
+    const uint32_t *dead = scan->query.batch->dead;
+    uint32_t start = scan->query.index->list_starts[list.row];
+    uint32_t end = scan->query.index->list_starts[list.row + 1];
+
+    for (uint32_t row = start - start % ANN_PQ_GROUP_ROWS; row < end; row += ANN_PQ_GROUP_ROWS) {
+        Piece piece = {list, row, ann_live_rows(dead, row, end)};
+
+        if (piece.live == 0)
+            continue;
+        piece.live &= ~ann_low_bits(ANN_MAX(start, row) - row);
+        if (__builtin_popcount(piece.live) <= SPARSE_ROWS) {
+            list_rows(scan, piece);
+            continue;
+        }
+        scan->groups[scan->n_groups++] = piece;
+        if (scan->n_groups == (size_t)2 * ANN_TILE_GROUPS)
+            scan_tile(scan);
+    }
+}
+
+static void scan_what_waits(Scan *scan)
+{
+    while (scan->n_groups > 0)
+        scan_tile(scan);
+    scan_listed(scan);
+}
+
+void ann_pq_scan(const AnnPqQuery *query, char *scratch)
+{
+    const uint32_t *starts = query->index->list_starts;
+    bool shares_tables = query->index->codebook_kind != ANN_CODEBOOK_CLUSTER;
+    Scan scan;
+
+    start_scan(&scan, query, scratch);
+    if (shares_tables)
+        fill_tables(&scan, 0);
+    for (const AnnHit *list = query->lists; list < query->lists + query->n_lists; list++) {
+        if (list->row == ANN_NO_ROW || starts[list->row] == starts[list->row + 1])
+            continue;
+        if (!shares_tables) {
+            scan_what_waits(&scan);
+            fill_tables(&scan, list->row);
+        }
+        add_list(&scan, *list);
+    }
+    scan_what_waits(&scan);
+    ann_best_finish(&scan.best, query->hits, query->batch->k);
+}
