@@ -85,6 +85,9 @@ typedef struct AnnKernels {
     /* labels[i] = the first of the centroids that are nearest to points + i * stride. */
     void (*nearest)(uint32_t *labels, const float *points, size_t stride, size_t n_points,
                     const float *centroids, uint32_t n_centroids, size_t width);
+    /* The first i with the lowest norms2[i] - 2 * dots[i]. */
+    uint32_t (*find_lowest)(const float *dots, const float *norms2, size_t count);
+    void (*accumulate)(double *sums, const float *values, size_t count);
 
     /* sums[r] = the sum over subspaces s of tables[s][code of row r in s] */
     void (*scan)(float *sums, const AnnCodeTile *tile, const float *tables);

@@ -123,6 +123,8 @@ const AnnKernels ann_kernels_avx2 = {
     .score_strip = score_strip,
     .insert = insert,
     .nearest = nearest,
+    .find_lowest = find_lowest,
+    .accumulate = accumulate,
     .scan = scan,
     .at_most = at_most,
 };

@@ -187,6 +187,22 @@ static void nearest(uint32_t *labels, const float *points, size_t stride, size_t
     }
 }
 
+static uint32_t find_lowest(const float *dots, const float *norms2, size_t count)
+{
+    uint32_t place = 0;
+
+    for (uint32_t i = 1; i < count; i++)
+        if (norms2[i] - 2 * dots[i] < norms2[place] - 2 * dots[place])
+            place = i;
+    return place;
+}
+
+static void accumulate(double *sums, const float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        sums[i] += values[i];
+}
+
 /* words points at the row's first word. */
 static uint32_t read_code(const uint32_t *words, size_t subspace, uint32_t pq_bits)
 {
@@ -233,6 +249,8 @@ const AnnKernels ann_kernels_plain = {
     .score_strip = score_strip,
     .insert = insert,
     .nearest = nearest,
+    .find_lowest = find_lowest,
+    .accumulate = accumulate,
     .scan = scan,
     .at_most = at_most,
 };

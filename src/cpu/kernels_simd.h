@@ -314,6 +314,36 @@ TARGET static void nearest(uint32_t *labels, const float *points, size_t stride,
     }
 }
 
+TARGET static uint32_t find_lowest(const float *dots, const float *norms2, size_t count)
+{
+    Floats lowest = vec_repeat(INFINITY);
+    Words firsts = {0};
+    uint32_t place = UINT32_MAX;
+    float least = INFINITY;
+    uint32_t i = 0;
+
+    for (; i + LANES <= count; i += LANES)
+        vec_keep_lower(&lowest, &firsts, vec_load(norms2 + i) - 2 * vec_load(dots + i), i);
+    for (uint32_t lane = 0; lane < LANES; lane++)
+        least = ANN_MIN(least, lowest[lane]);
+    for (uint32_t lanes = vec_at_most(lowest, vec_repeat(least)); lanes; lanes &= lanes - 1)
+        place = ANN_MIN(place, firsts[__builtin_ctz(lanes)] + __builtin_ctz(lanes));
+    for (; i < count; i++) {
+        if (norms2[i] - 2 * dots[i] < least) {
+            least = norms2[i] - 2 * dots[i];
+            place = i;
+        }
+    }
+    return place;
+}
+
+TARGET static void accumulate(double *sums, const float *values, size_t count)
+{
+#pragma omp simd simdlen(LANES)
+    for (size_t i = 0; i < count; i++)
+        sums[i] += values[i];
+}
+
 INLINE void scan_group(float *to, const AnnCodeTile *tile, size_t group, uint32_t pq_bits,
                        const float *tables)
 {

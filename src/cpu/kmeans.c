@@ -5,6 +5,9 @@
 
 #define POINT_TILE 512
 #define CENTROID_TILE 256
+/* For fewer, BLAS spends longer on copying the points than on multiplying them. */
+#define BLAS_CENTROIDS 32
+#define POINT_STEP 4
 
 typedef struct AssignJob {
     const AnnKernels *kernels;
@@ -35,20 +38,22 @@ static void assign_narrow(const void *context, size_t task, void *scratch)
         labels[i] += tile.first_centroid;
 }
 
-static void keep_nearest(uint32_t *label, float *lowest, const float *dots, const float *norms2,
-                         uint32_t first, uint32_t count)
+static void multiply(const AssignJob *job, AssignScratch *scratch, AnnGroup tile)
 {
-    float best = *lowest;
+    float *points = (float *)job->points + tile.first_point * job->width;
+    float *centroids = (float *)job->centroids + tile.first_centroid * job->width;
 
-    for (uint32_t c = 0; c < count; c++) {
-        float score = norms2[first + c] - 2 * dots[c];
-
-        if (score < best) {
-            best = score;
-            *label = first + c;
-        }
+    if (tile.n_centroids >= BLAS_CENTROIDS) {
+        ann_cpu_multiply((AnnRows){scratch->dots[0], CENTROID_TILE, NULL},
+                         (AnnRows){points, job->width, NULL}, tile.n_points,
+                         (AnnRows){centroids, job->width, NULL}, tile.n_centroids, job->width);
+        return;
     }
-    *lowest = best;
+    for (size_t i = 0; i < tile.n_points; i += POINT_STEP)
+        job->kernels->dots(scratch->dots[i], CENTROID_TILE,
+                           (AnnMatrix){points + i * job->width, job->width,
+                                       ANN_MIN(POINT_STEP, tile.n_points - i)},
+                           (AnnMatrix){centroids, job->width, tile.n_centroids}, job->width);
 }
 
 static void assign_wide(const void *context, size_t task, void *memory)
@@ -58,8 +63,6 @@ static void assign_wide(const void *context, size_t task, void *memory)
     AnnGroup tile = job->tiles[task];
     uint32_t *labels = job->labels + tile.first_point;
     uint32_t end = tile.first_centroid + tile.n_centroids;
-    AnnRows points = {(float *)job->points + tile.first_point * job->width, job->width, NULL};
-    AnnRows dots = {scratch->dots[0], CENTROID_TILE, NULL};
 
     for (size_t i = 0; i < tile.n_points; i++) {
         scratch->lowest[i] = INFINITY;
@@ -67,12 +70,17 @@ static void assign_wide(const void *context, size_t task, void *memory)
     }
     for (uint32_t first = tile.first_centroid; first < end; first += CENTROID_TILE) {
         uint32_t count = ANN_MIN(CENTROID_TILE, end - first);
-        AnnRows centroids = {(float *)job->centroids + first * job->width, job->width, NULL};
 
-        ann_cpu_multiply(dots, points, tile.n_points, centroids, count, job->width);
-        for (size_t i = 0; i < tile.n_points; i++)
-            keep_nearest(&labels[i], &scratch->lowest[i], scratch->dots[i], job->norms2, first,
-                         count);
+        multiply(job, scratch, (AnnGroup){tile.first_point, tile.n_points, first, count});
+        for (size_t i = 0; i < tile.n_points; i++) {
+            uint32_t c = job->kernels->find_lowest(scratch->dots[i], job->norms2 + first, count);
+            float score = job->norms2[first + c] - 2 * scratch->dots[i][c];
+
+            if (score < scratch->lowest[i]) {
+                scratch->lowest[i] = score;
+                labels[i] = first + c;
+            }
+        }
     }
 }
 
@@ -104,6 +112,7 @@ void ann_cpu_assign(AnnQueue *queue, uint32_t *labels, const float *points, cons
 }
 
 typedef struct AverageJob {
+    const AnnKernels *kernels;
     float *centroids;
     uint32_t *counts;
     uint32_t *members;
@@ -132,8 +141,7 @@ static void average_share(const void *context, size_t task, void *scratch)
             continue;
         job.counts[first + c]++;
         job.members[first + c] = (uint32_t)p;
-        for (size_t i = 0; i < job.width; i++)
-            sums[c * job.width + i] += job.points[p * job.width + i];
+        job.kernels->accumulate(sums + c * job.width, job.points + p * job.width, job.width);
     }
     for (size_t c = 0; c < count; c++)
         for (size_t i = 0; i < job.width && job.counts[first + c] > 0; i++)
@@ -146,8 +154,16 @@ void ann_cpu_average(AnnQueue *queue, float *centroids, uint32_t *counts, uint32
                      size_t n_points, uint32_t width)
 {
     size_t share = n_centroids / ann_cpu_threads() + 1;
-    AverageJob job = {centroids, counts,   members, n_centroids, points,
-                      labels,    n_points, width,   share};
+    AverageJob job = {ann_cpu_kernels(queue),
+                      centroids,
+                      counts,
+                      members,
+                      n_centroids,
+                      points,
+                      labels,
+                      n_points,
+                      width,
+                      share};
 
     ann_cpu_run(queue, (AnnLoop){.run = average_share,
                                  .job = &job,
