@@ -1,6 +1,6 @@
 /*
  * Keeps the k lowest hits, by key and then by row. Hits pile up unordered, and the worse half goes
- * whenever there are twice k, which unlike a heap costs the same for each at any k.
+ * whenever there are twice k, so the average cost of a hit does not grow with k.
  */
 #ifndef ANN_CPU_BEST_H
 #define ANN_CPU_BEST_H
@@ -28,7 +28,7 @@ static inline size_t ann_best_bytes(size_t k)
 AnnBest ann_best_start(void *memory, size_t k);
 /* Drops all but the lowest k, of which there must be more. */
 void ann_best_halve(AnnBest *best);
-/* Writes the hits in order, and marks the places left over. */
+/* Writes the hits in order into k or more places, and marks those left over. */
 void ann_best_finish(AnnBest *best, AnnHit *hits, size_t n_places);
 
 static inline void ann_best_offer(AnnBest *best, AnnHit hit)

@@ -21,7 +21,7 @@ typedef struct AnnLoop {
 /* Does nothing once the queue has failed. */
 AnnStatus ann_cpu_run(AnnQueue *queue, AnnLoop loop);
 size_t ann_cpu_threads(void);
-/* How many of a batch's queries each task should take. */
+/* How many of a batch's queries each task should take, so that threads get equal work. */
 size_t ann_cpu_query_share(size_t n_queries, size_t most);
 
 /* Takes a piece off the front of a task's scratch. */

@@ -131,8 +131,10 @@ size_t ann_cpu_threads(void)
 size_t ann_cpu_query_share(size_t n_queries, size_t most)
 {
     size_t n_threads = n_queries < ANN_CPU_PARALLEL_QUERIES ? 1 : ann_cpu_threads();
+    size_t count = ANN_MAX(n_queries, 1);
+    size_t n_turns = ANN_DIV_CEIL(count, n_threads * most);
 
-    return ANN_MIN(ANN_DIV_CEIL(ANN_MAX(n_queries, 1), n_threads), most);
+    return ANN_DIV_CEIL(count, n_threads * n_turns);
 }
 
 AnnStatus ann_cpu_run(AnnQueue *queue, AnnLoop loop)

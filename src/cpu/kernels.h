@@ -91,12 +91,15 @@ typedef struct AnnKernels {
 
     /* sums[r] = the sum over subspaces s of tables[s][code of row r in s] */
     void (*scan)(float *sums, const AnnCodeTile *tile, const float *tables);
-    /* The same for 8-bit codes and tables of halves. NULL where it would be no faster. */
+    /*
+     * The same for all of a tile's places, with 8-bit codes and entries of units[s] * tables[s].
+     * NULL where it would be no faster.
+     */
     void (*scan_halves)(float *sums, const AnnCodeTile *tile, const uint16_t *tables,
                         const float *units);
     /* Makes one of its tables, scaled to fit. Returns the unit, which a half of 1 stands for. */
     float (*narrow_scaled)(uint16_t *to, const float *from);
-    /* A bit for each of 32 keys that does not exceed the limit. */
+    /* A bit for each of 32 keys that is at most the limit. */
     uint32_t (*at_most)(const float *keys, float limit);
 } AnnKernels;
 

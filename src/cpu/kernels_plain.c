@@ -190,10 +190,14 @@ static void nearest(uint32_t *labels, const float *points, size_t stride, size_t
 static uint32_t find_lowest(const float *dots, const float *norms2, size_t count)
 {
     uint32_t place = 0;
+    float least = INFINITY;
 
-    for (uint32_t i = 1; i < count; i++)
-        if (norms2[i] - 2 * dots[i] < norms2[place] - 2 * dots[place])
+    for (uint32_t i = 0; i < count; i++) {
+        if (norms2[i] - 2 * dots[i] < least) {
+            least = norms2[i] - 2 * dots[i];
             place = i;
+        }
+    }
     return place;
 }
 

@@ -14,6 +14,8 @@
 #define TILE_ROWS ((size_t)ANN_TILE_GROUPS * ANN_PQ_GROUP_ROWS)
 /* Copying more rows of a group costs more than scanning all of it. */
 #define SPARSE_ROWS 6
+/* A screen rules out too little where one row in so many is wanted. */
+#define SCREENED_SHARE 8
 #define MAX_CODEWORDS (1 << ANN_MAX_PQ_BITS)
 
 /* The rows that a group, or a single place, has of one list. */
@@ -65,7 +67,7 @@ static void start_scan(Scan *scan, const AnnPqQuery *query, char *scratch)
     scan->best = ann_best_start(ann_cpu_take(&scratch, ann_best_bytes(k)), k);
     scan->units = ann_cpu_take(&scratch, index->pq_dim * sizeof(float));
     if (!query->kernels->scan_halves || index->pq_bits != 8 ||
-        (!exact && query->probe->lut_dtype == ANN_DTYPE_FP32))
+        (exact ? k > index->n_rows / SCREENED_SHARE : query->probe->lut_dtype == ANN_DTYPE_FP32))
         scan->half_tables = NULL;
     else if (!exact)
         scan->tables = NULL;
@@ -222,11 +224,11 @@ static void scan_tile(Scan *scan)
 static void add_list(Scan *scan, AnnHit list)
 {
     const uint32_t *dead = scan->query.batch->dead;
-    uint32_t start = scan->query.index->list_starts[list.row];
-    uint32_t end = scan->query.index->list_starts[list.row + 1];
+    size_t start = scan->query.index->list_starts[list.row];
+    size_t end = scan->query.index->list_starts[list.row + 1];
 
-    for (uint32_t row = start - start % ANN_PQ_GROUP_ROWS; row < end; row += ANN_PQ_GROUP_ROWS) {
-        Piece piece = {list, row, ann_live_rows(dead, row, end)};
+    for (size_t row = start - start % ANN_PQ_GROUP_ROWS; row < end; row += ANN_PQ_GROUP_ROWS) {
+        Piece piece = {list, (uint32_t)row, ann_live_rows(dead, row, end)};
 
         if (piece.live == 0)
             continue;

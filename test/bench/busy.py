@@ -63,8 +63,9 @@ class Writer:
 
     def __call__(self, connection: Connection) -> None:
         first = self.written % len(self.rows)
-        copy_rows(connection, self.rows[first : first + self.commit_rows], first_id=self.written)
-        self.written += self.commit_rows
+        rows = self.rows[first : first + self.commit_rows]
+        copy_rows(connection, rows, first_id=self.written)
+        self.written += len(rows)
         time.sleep(max(self.started + self.written / self.rows_per_second - time.monotonic(), 0))
 
 

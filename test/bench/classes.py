@@ -80,8 +80,11 @@ class ClassBench:
         return self._search(output, f"'{literal(query)}'")
 
     def _distances(self) -> Vectors:
-        searches = (self._sample("", query) for query in self.queries[:JUDGED_QUERIES])
-        return np.array([[row[0] for row in self.db.execute(search)] for search in searches])
+        distances = np.full((JUDGED_QUERIES, K), np.inf, np.float32)
+        for line, query in zip(distances, self.queries, strict=False):
+            found = [row[0] for row in self.db.execute(self._sample("", query))]
+            line[: len(found)] = found
+        return distances
 
     def _median_ms(self, setting: str) -> float:
         load = Load(self._search("id", "$1"), self.queries, "vector", K)

@@ -96,7 +96,6 @@ def test_index_is_sound_after_every_wal_record(make_cluster):
         create_index(db, ANY_METHOD)
         with primary.standby({"ann.device": "cpu", "recovery_target_action": "pause"}) as replay:
             replay.stop()
-            db.execute("SELECT pg_create_physical_replication_slot('keep', true)")
             start = scalar(db, now)
             copy_rows(db, data.rows[2:], first_id=2)
             for statement in (DELETE, VACUUM, MAINTAIN):

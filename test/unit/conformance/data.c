@@ -51,8 +51,9 @@ static void fill_row(float *row, Data data, size_t width)
     size_t kind = random_below(DISTINCT_TIED_ROWS);
 
     for (size_t i = 0; i < width; i++)
-        if (data == DATA_TIES)
-            row[i] = (float)((i * (kind + 1) + kind) % 5) - 2;
+        if (data == DATA_TIES || data == DATA_NEAR_TIES)
+            row[i] = (float)((i * (kind + 1) + kind) % 5) - 2 +
+                     (data == DATA_NEAR_TIES ? 0x1p-16F * random_value() : 0);
         else if (data == DATA_UNEVEN)
             row[i] = ldexpf(scale * random_value(), -(int)(i * 7 % 30));
         else

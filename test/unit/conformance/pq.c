@@ -44,6 +44,13 @@ static const PqCase cases[] = {
     {"k of 2049", {70000, 6, 50, 6, 4, 0, SUBSPACE, DATA_NORMAL}, 2, 2049, 50, 5, 0},
     {"k beyond all rows", {6000, 8, 20, 4, 4, 8, CLUSTER, DATA_NORMAL}, 2, 7000, 12, 5, 0},
     {"nearly all dead", {6000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 3, 40, 12, 99, 0},
+    {"sparse bytes", {9000, 18, 20, 9, 8, 18, SUBSPACE, DATA_NORMAL}, 3, 40, 12, 80, 0},
+    {"sparse list codebooks", {9000, 18, 7, 9, 8, 18, CLUSTER, DATA_NORMAL}, 3, 40, 5, 80, 0},
+    {"near ties", {4000, 4, 1, 2, 8, 0, SUBSPACE, DATA_NEAR_TIES}, 30, 3, 1, 0, 0},
+    {"batch with a rotation", {300, 50, 9, 13, 8, 20, SUBSPACE, DATA_NORMAL}, 37, 5, 4, 0, 0},
+    {"huge bytes", {600, 24, 10, 12, 8, 24, SUBSPACE, DATA_HUGE}, 4, 10, 4, 0, 0},
+    {"vanishing bytes", {600, 8, 10, 4, 8, 8, SUBSPACE, DATA_VANISHING}, 4, 10, 10, 0, 0},
+    {"tied bytes", {5000, 8, 3, 4, 8, 0, SUBSPACE, DATA_TIES}, 3, 50, 3, 70, 0},
     {"all dead", {6000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 3, 40, 12, 100, 0},
     {"tiny", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_TINY}, 4, 600, 4, 0, 0},
     {"vanishing", {200, 8, 10, 4, 4, 8, SUBSPACE, DATA_VANISHING}, 4, 200, 10, 0, 0},
@@ -369,6 +376,28 @@ static void check_searches(PqRun *run)
     }
 }
 
+/* A CPU screens rows with halves unless most are wanted, and that must not change a single hit. */
+static void check_screen(const PqRun *run)
+{
+    const PqCase *input = run->input;
+    AnnIvfPq index = pq_index_upload(&run->index, tested);
+    AnnProbe exact = {.exact = true};
+    AnnBatch few = {run->score, run->queries, 1, ANN_MIN(input->k, index.n_rows),
+                    .hits = host_array(input->k, sizeof(AnnHit))};
+    AnnBatch all = {run->score, run->queries, 1, index.n_rows,
+                    .hits = host_array(index.n_rows, sizeof(AnnHit))};
+
+    for (size_t query = 0; query < input->n_queries; query++) {
+        few.queries = all.queries = run->queries + query * index.dims;
+        tested.device->pq_search(tested.queue, &index, &exact, &few);
+        tested.device->pq_search(tested.queue, &index, &exact, &all);
+        for (uint32_t i = 0; i < few.k; i++)
+            if (!EXPECT(few.hits[i].row == all.hits[i].row, "hit %u is row %u, and not %u", i,
+                        few.hits[i].row, all.hits[i].row))
+                return;
+    }
+}
+
 static void search_case(const void *untyped)
 {
     const PqCase *input = untyped;
@@ -391,8 +420,11 @@ static void search_case(const void *untyped)
     for (size_t i = 0; i < pq_index_codewords(&run.index); i++)
         run.longest_codeword =
             fmax(run.longest_codeword, exact_norm(run.index.host.codebooks + i * pq_len, pq_len));
-    for (run.score = ANN_SCORE_L2; run.score <= ANN_SCORE_DOT; run.score++)
+    for (run.score = ANN_SCORE_L2; run.score <= ANN_SCORE_DOT; run.score++) {
         check_searches(&run);
+        if (!tested.device->is_gpu && shape->pq_bits == 8)
+            check_screen(&run);
+    }
 }
 
 void test_pq(void)

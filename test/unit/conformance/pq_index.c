@@ -87,7 +87,7 @@ static float *make_codebooks(const PqIndex *index, Data data)
 {
     size_t n_floats = pq_index_codewords(index) * index->host.pq_len;
 
-    return random_matrix(data == DATA_TIES ? DATA_NORMAL : data,
+    return random_matrix(data >= DATA_TIES ? DATA_NORMAL : data,
                          ANN_DIV_CEIL(n_floats, index->host.dims), index->host.dims);
 }
 

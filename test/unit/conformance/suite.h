@@ -58,6 +58,7 @@ typedef enum Data {
     DATA_UNEVEN,    /* scales vary widely between rows, and within them */
     DATA_OFFSET,    /* far from the origin, so scores cancel */
     DATA_TIES,      /* copies of a few vectors of small integers, whose sums are exact */
+    DATA_NEAR_TIES, /* the same, moved by less than halves can tell */
 } Data;
 
 void seed_random(const char *name);
