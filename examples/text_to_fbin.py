@@ -1,22 +1,26 @@
-"""Embeds each distinct definition and usage in WordNet, as a workload for `make bench`."""
+"""Embeds each distinct passage of a dictionary, as rows or queries for `make bench`."""
 
 import argparse
 from pathlib import Path
 
 import numpy as np
 
+import gcide
 import wordnet
 from minilm import WIDTH, MiniLM
 
 CHUNK = 8192
 
 
-def passages() -> list[str]:
+def glosses() -> list[str]:
     return [text for entry in wordnet.entries() for text in (entry.definition, *entry.usages)]
 
 
 def questions() -> list[str]:
     return [f"What does {entry.word} mean?" for entry in wordnet.entries()]
+
+
+SOURCES = {"wordnet": glosses, "gcide": gcide.paragraphs, "questions": questions}
 
 
 def shuffle(texts: list[str]) -> list[str]:
@@ -28,12 +32,12 @@ def shuffle(texts: list[str]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", choices=list(SOURCES), help="questions are about words")
     parser.add_argument("target", type=Path, help="the .fbin file to write")
     parser.add_argument("--rows", type=int, help="embed only so many")
     parser.add_argument("--threads", type=int, default=0, help="(one a core)")
-    parser.add_argument("--questions", action="store_true", help="ask about words, as queries")
     options = parser.parse_args()
-    texts = shuffle(questions() if options.questions else passages())[: options.rows]
+    texts = shuffle(SOURCES[options.source]())[: options.rows]
     model = MiniLM(options.threads)
 
     unfinished = options.target.with_suffix(".unfinished")
