@@ -71,14 +71,15 @@ STEPS = {
 }
 
 
-def work_until_crash(db, random, steps_begun):
+def work_until_crash(db, random, steps_begun, killed):
     weights = np.array(list(STEPS.values()))
     try:
         while True:
             steps_begun.release()
             random.choice(list(STEPS), p=weights / weights.sum())(db, random)
-    except psycopg.OperationalError:
-        if not db.closed:
+    except psycopg.OperationalError as error:
+        # psycopg may see the socket hang up before libpq does, so db.closed cannot tell.
+        if error.sqlstate or not killed.is_set():
             raise
 
 
@@ -86,13 +87,14 @@ def crash_during_work(cluster, random):
     """Killing one backend makes the postmaster end all others and recover."""
     with recovering(cluster), cluster.connect() as db, ThreadPoolExecutor() as pool:
         victim = db.info.backend_pid
-        steps_begun = threading.Semaphore(0)
-        work = pool.submit(work_until_crash, db, random.spawn(1)[0], steps_begun)
+        steps_begun, killed = threading.Semaphore(0), threading.Event()
+        work = pool.submit(work_until_crash, db, random.spawn(1)[0], steps_begun, killed)
         # Counting steps gives a busy machine as much work between crashes as an idle one.
         for _ in range(1 + random.integers(MAX_STEPS)):
             while not steps_begun.acquire(timeout=0.1) and not work.done():
                 pass
         time.sleep(random.random() * random.choice([0.002, 0.02, 0.2]))
+        killed.set()
         os.kill(victim, signal.SIGKILL)
         work.result()
 
