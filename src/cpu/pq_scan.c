@@ -104,6 +104,11 @@ static const uint32_t *find_codes(const Scan *scan, size_t row)
     return scan->query.index->codes + (row - lane) * scan->n_words + lane;
 }
 
+static AnnCodeTile start_tile(const AnnIvfPq *index, size_t n_groups)
+{
+    return (AnnCodeTile){.n_groups = n_groups, .pq_dim = index->pq_dim, .pq_bits = index->pq_bits};
+}
+
 static void sum_tile(const Scan *scan, float *sums, const AnnCodeTile *tile, bool use_halves)
 {
     const AnnKernels *kernels = scan->query.kernels;
@@ -123,17 +128,18 @@ static inline void make_keys(const Scan *scan, float *restrict sums, Piece piece
     uint32_t rot_dim = index->pq_dim * index->pq_len;
     float reach = index->list_reach[piece.list.row];
     float norm = scan->query.norm;
+    size_t n_bounded = scan->query.probe->exact ? count : 0;
 
     if (scan->query.batch->score == ANN_SCORE_L2) {
         for (size_t i = 0; i < count; i++)
             sums[i] = piece.list.key + (terms[i].bias - 2 * (sums[i] + margin));
-        for (size_t i = 0; i < (scan->query.probe->exact ? count : 0); i++)
+        for (size_t i = 0; i < n_bounded; i++)
             sums[i] =
                 ann_pq_lower_bound(ANN_SCORE_L2, rot_dim, norm, reach, sums[i], terms[i].error);
     } else {
         for (size_t i = 0; i < count; i++)
             sums[i] = piece.list.key - (sums[i] + margin);
-        for (size_t i = 0; i < (scan->query.probe->exact ? count : 0); i++)
+        for (size_t i = 0; i < n_bounded; i++)
             sums[i] =
                 ann_pq_lower_bound(ANN_SCORE_DOT, rot_dim, norm, reach, sums[i], terms[i].error);
     }
@@ -142,9 +148,7 @@ static inline void make_keys(const Scan *scan, float *restrict sums, Piece piece
 static void scan_listed(Scan *scan)
 {
     const AnnIvfPq *index = scan->query.index;
-    AnnCodeTile tile = {.n_groups = ANN_DIV_CEIL(scan->n_listed, ANN_PQ_GROUP_ROWS),
-                        .pq_dim = index->pq_dim,
-                        .pq_bits = index->pq_bits};
+    AnnCodeTile tile = start_tile(index, ANN_DIV_CEIL(scan->n_listed, ANN_PQ_GROUP_ROWS));
     _Alignas(64) float sums[TILE_ROWS];
 
     if (scan->n_listed == 0)
@@ -202,9 +206,7 @@ static void offer_group(Scan *scan, Piece piece, float *sums)
 static void scan_tile(Scan *scan)
 {
     const AnnIvfPq *index = scan->query.index;
-    AnnCodeTile tile = {.n_groups = ANN_MIN(scan->n_groups, ANN_TILE_GROUPS),
-                        .pq_dim = index->pq_dim,
-                        .pq_bits = index->pq_bits};
+    AnnCodeTile tile = start_tile(index, ANN_MIN(scan->n_groups, ANN_TILE_GROUPS));
     _Alignas(64) float sums[TILE_ROWS];
 
     for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
