@@ -12,9 +12,9 @@ from functools import partial
 from psycopg.errors import QueryCanceled
 
 from bench.load_generator import Load, LoadGenerator
-from bench.options import METHODS, PEER, VARIANTS, K, duration, methods, positive
+from bench.options import METHODS, K, add_method_options, duration, positive
 from bench.report import number, table
-from bench.server import graph_megabytes, processor_name, shared_buffers
+from bench.server import common_settings, graph_megabytes, processor_name
 from bench.sweep import INDEX, create_index, timed
 from bench.workloads import EMBEDDINGS
 from harness import datasets
@@ -125,9 +125,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("workload", nargs="?", choices=list(EMBEDDINGS), default="emb768", help="(%(default)s)")
     add("--rows", type=positive, default=100_000, help="before any is written (%(default)s)")
-    known, usual = [*METHODS, *VARIANTS], ",".join(METHODS)
-    add("--methods", type=partial(methods, known=known), default=usual, help="(%(default)s)")
-    add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="(%(default)s)")
+    add_method_options(add, METHODS)
     add("--seconds", type=duration, default=5.0, help="for each measurement (%(default)s)")
     return parser.parse_args()
 
@@ -138,17 +136,10 @@ def main() -> None:
     data = datasets.embeddings(
         2 * options.rows, width, latent_width=latent_width, query_count=QUERIES
     )
-    build_megabytes = graph_megabytes(*data.rows.shape)
-    settings = {
-        "ann.device": options.device,
-        "shared_buffers": shared_buffers(*data.rows.shape),
-        "maintenance_work_mem": f"{build_megabytes}MB",
-        "min_dynamic_shared_memory": f"{build_megabytes + 128 if PEER in options.methods else 0}MB",
+    settings = common_settings(data.rows.shape, options.device, options.methods) | {
+        "maintenance_work_mem": f"{graph_megabytes(*data.rows.shape)}MB",
         "hnsw.ef_search": 200,
         "enable_seqscan": "off",
-        "autovacuum": "off",
-        "checkpoint_timeout": "1d",
-        "max_wal_size": "1TB",
     }
     with Cluster.temporary(settings) as cluster, cluster.connect() as db:
         db.execute("CREATE EXTENSION ann CASCADE")

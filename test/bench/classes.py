@@ -2,15 +2,14 @@
 
 import argparse
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from psycopg.errors import InvalidParameterValue
 
 from bench.load_generator import Load, LoadGenerator
-from bench.options import METHODS, PEER, VARIANTS, K, duration, methods, positive
+from bench.options import METHODS, PEER, K, add_method_options, duration, positive
 from bench.report import number, table
-from bench.server import LOADING_SETTINGS, graph_megabytes, shared_buffers
+from bench.server import LOADING_SETTINGS, common_settings, graph_megabytes
 from bench.sweep import INDEX, create_index, timed
 from harness import datasets
 from harness.cluster import Cluster, Connection, scalar
@@ -99,10 +98,8 @@ def parse_options() -> argparse.Namespace:
     add("classes", nargs="?", default="", help="a regular expression, such as 'l1|bit' (all)")
     add("--rows", type=positive, default=50_000, help="(%(default)s)")
     add("--width", type=positive, default=384, help="(%(default)s)")
-    known, usual = [*METHODS, *VARIANTS], ",".join(METHODS)
-    add("--methods", type=partial(methods, known=known), default=usual, help="(%(default)s)")
+    add_method_options(add, METHODS)
     add("--ef-search", type=positive, default=100, help="hnsw.ef_search (%(default)s)")
-    add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="(%(default)s)")
     add("--seconds", type=duration, default=0.2, help="for each measurement (%(default)s)")
     return parser.parse_args()
 
@@ -110,15 +107,10 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     data = datasets.embeddings(options.rows, options.width, query_count=QUERIES)
-    build_megabytes = graph_megabytes(*data.rows.shape)
-    settings = LOADING_SETTINGS | {
-        "ann.device": options.device,
+    settings = common_settings(data.rows.shape, options.device, options.methods)
+    settings |= LOADING_SETTINGS | {
+        "maintenance_work_mem": f"{graph_megabytes(*data.rows.shape)}MB",
         "hnsw.ef_search": options.ef_search,
-        "autovacuum": "off",
-        "max_wal_size": "1TB",
-        "maintenance_work_mem": f"{build_megabytes}MB",
-        "min_dynamic_shared_memory": f"{build_megabytes + 128}MB",
-        "shared_buffers": shared_buffers(*data.rows.shape),
     }
     lines = []
     with Cluster.temporary(settings) as cluster, cluster.connect() as db:

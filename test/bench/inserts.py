@@ -11,7 +11,7 @@ import numpy as np
 
 from bench import options as choices
 from bench.report import number, table
-from bench.server import MEGABYTE, graph_megabytes, processor_name
+from bench.server import MEGABYTE, common_settings, graph_megabytes, processor_name
 from bench.workloads import EMBEDDINGS
 from harness import datasets, truth
 from harness.cluster import Cluster, Connection, scalar
@@ -127,13 +127,11 @@ class Bench:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="inserts", description=__doc__)
     add, count = parser.add_argument, choices.positive
-    own = ",".join(name for name in choices.METHODS if name != choices.PEER)
     add("workload", nargs="?", choices=list(EMBEDDINGS), default="emb768", help="(%(default)s)")
     add("--rows", type=count, default=128_000, help="for all clients together (%(default)s)")
     add("--clients", type=count, default=16, help="beside a single client (%(default)s)")
-    add("--methods", type=choices.methods, default=own, help="hnsw is pgvector's (%(default)s)")
+    choices.add_method_options(add, choices.OWN_METHODS, choices.METHODS)
     add("--peer-rows", type=count, default=2000, help="for hnsw, which is slow (%(default)s)")
-    add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="ann.device (%(default)s)")
     add("--set", type=choices.assignment, action="append", default=[], help="a server setting")
     options = parser.parse_args()
     if options.rows < TRANSACTION_ROWS:
@@ -142,21 +140,15 @@ def parse_options() -> argparse.Namespace:
 
 
 def settings(dataset: Dataset, options: argparse.Namespace) -> dict[str, object]:
-    megabytes = graph_megabytes(*dataset.rows.shape)
-    return {
-        "ann.device": options.device,
-        "shared_buffers": f"{3 * megabytes}MB",
+    values = common_settings(dataset.rows.shape, options.device, options.methods) | {
         "max_connections": options.clients + 20,
-        "max_worker_processes": core_count() + 8,
         "max_parallel_workers": core_count(),
         "max_parallel_maintenance_workers": core_count() - 1,
         "enable_seqscan": "off",
-        "autovacuum": "off",
-        "checkpoint_timeout": "1d",
         # WAL files are reused, as on a server that has run for a while.
-        "min_wal_size": f"{4 * megabytes}MB",
-        "max_wal_size": "1TB",
-    } | dict(options.set)
+        "min_wal_size": f"{4 * graph_megabytes(*dataset.rows.shape)}MB",
+    }
+    return values | dict(options.set)
 
 
 def run(bench: Bench, options: argparse.Namespace) -> None:

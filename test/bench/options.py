@@ -1,7 +1,7 @@
 """The benchmark's command line."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ from harness.process import core_count
 from harness.vectors import ELEMENT_FORMATS, OPERATORS
 
 PEER = "hnsw"
-METHODS = ["gpu_ivfpq", "gpu_cagra", "gpu_flat", PEER]
+OWN_METHODS = ["gpu_ivfpq", "gpu_cagra", "gpu_flat"]
+METHODS = [*OWN_METHODS, PEER]
 # A method with options of its own, which is only built and swept.
 VARIANTS = {f"gpu_cagra-{name}": f"quantization = {name}" for name in ("int8", "binary")}
 EXACT_METHODS = ["gpu_flat"]
@@ -65,7 +66,7 @@ def counts(text: str) -> list[int]:
     return sorted({positive(item) for item in text.split(",")})
 
 
-def methods(text: str, known: Sequence[str] = METHODS) -> list[str]:
+def methods(text: str, known: Sequence[str]) -> list[str]:
     names = text.split(",")
     if unknown := set(names) - set(known):
         raise argparse.ArgumentTypeError(f"{min(unknown)} is not one of {', '.join(known)}")
@@ -85,6 +86,15 @@ def assignment(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
+def add_method_options(
+    add: Callable[..., object], usual: Sequence[str], known: Sequence[str] = (*METHODS, *VARIANTS)
+) -> None:
+    """Adds --methods and --device through a parser's or a group's add_argument."""
+    choices = f"some of {','.join(known)} (%(default)s)"
+    add("--methods", type=partial(methods, known=known), default=",".join(usual), help=choices)
+    add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="ann.device (%(default)s)")
+
+
 def add_data_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
     kinds = "emb768, emb128, fashion, or a .hdf5, .fvecs or .fbin file"
@@ -99,11 +109,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
 
 def add_index_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("indexes").add_argument
-    known = [*METHODS, *VARIANTS]
-    choices = f"some of {','.join(known)} (%(default)s)"
-    usual = f"gpu_ivfpq,gpu_cagra,{PEER}"
-    add("--methods", type=partial(methods, known=known), default=usual, help=choices)
-    add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="ann.device (%(default)s)")
+    add_method_options(add, ["gpu_ivfpq", "gpu_cagra", PEER])
     add("--index-options", default="", help="for ann's WITH (...), such as n_lists=1024,pq_dim=96")
     add("--set", type=assignment, action="append", default=[], help="a server setting: name=value")
     add("--one-build", action="store_true", help="skip ann's build with default parallel settings")

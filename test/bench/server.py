@@ -28,20 +28,26 @@ def shared_buffers(rows: int, width: int) -> str:
     return f"{min(3 * graph_megabytes(rows, width), memory // 3)}MB"
 
 
-def settings(dataset: Dataset, options: Options) -> dict[str, object]:
+def common_settings(shape: tuple[int, ...], device: str, methods: list[str]) -> dict[str, object]:
+    """For every benchmark, given the rows and width of its largest table."""
     values: dict[str, object] = {
-        "ann.device": options.device,
-        "shared_buffers": shared_buffers(*dataset.rows.shape),
-        "max_connections": max(options.clients) + core_count() + 20,
+        "ann.device": device,
+        "shared_buffers": shared_buffers(*shape),
         "max_worker_processes": core_count() + 8,
         # Nothing runs in the background of a measurement.
         "autovacuum": "off",
         "checkpoint_timeout": "1d",
         "max_wal_size": "1TB",
     }
-    if PEER in options.methods:
+    if PEER in methods:
         # Taken from the server's own segment, since /dev/shm may be too small for the graph.
-        values["min_dynamic_shared_memory"] = f"{graph_megabytes(*dataset.rows.shape) + 128}MB"
+        values["min_dynamic_shared_memory"] = f"{graph_megabytes(*shape) + 128}MB"
+    return values
+
+
+def settings(dataset: Dataset, options: Options) -> dict[str, object]:
+    values = common_settings(dataset.rows.shape, options.device, options.methods)
+    values["max_connections"] = max(options.clients) + core_count() + 20
     return values | LOADING_SETTINGS | dict(options.set)
 
 

@@ -2,13 +2,12 @@
 
 import argparse
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 
 from bench.load_generator import Load, LoadGenerator
-from bench.options import METHODS, VARIANTS, counts, duration, methods
+from bench.options import OWN_METHODS, add_method_options, counts, duration
 from bench.report import number, table
-from bench.server import LOADING_SETTINGS, shared_buffers
+from bench.server import LOADING_SETTINGS, common_settings
 from bench.sweep import INDEX, create_index, timed
 from harness import datasets, truth
 from harness.cluster import Cluster
@@ -74,23 +73,17 @@ def parse_options() -> argparse.Namespace:
     add("--rows", type=counts, default="100,1000,10000,50000", help="(%(default)s)")
     add("--widths", type=counts, default="3,100,384,1536,3072", help="(%(default)s)")
     add("--limits", type=counts, default="1,10,100,1000", help="(%(default)s)")
-    known, usual = [*METHODS, *VARIANTS], "gpu_ivfpq,gpu_cagra,gpu_flat"
-    add("--methods", type=partial(methods, known=known), default=usual, help="(%(default)s)")
+    add_method_options(add, OWN_METHODS)
     add("--metric", choices=list(OPERATORS), default="l2", help="(%(default)s)")
     add("--type", choices=list(ELEMENT_FORMATS), default="vector", help="(%(default)s)")
-    add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="(%(default)s)")
     add("--seconds", type=duration, default=0.2, help="for each measurement (%(default)s)")
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_options()
-    settings = LOADING_SETTINGS | {
-        "ann.device": options.device,
-        "autovacuum": "off",
-        "max_wal_size": "1TB",
-        "shared_buffers": shared_buffers(max(options.rows), max(options.widths)),
-    }
+    largest = max(options.rows), max(options.widths)
+    settings = common_settings(largest, options.device, options.methods) | LOADING_SETTINGS
     headings = ["table", "median ms (recall)", "build s", *(f"LIMIT {k}" for k in options.limits)]
     lines = []
     with Cluster.temporary(settings) as cluster:
