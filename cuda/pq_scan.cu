@@ -9,11 +9,11 @@
 #include "device/formulas.h"
 #include "pq_search.cuh"
 
-constexpr uint32_t SCAN_THREADS = 512;
+/* More would leave too few registers to keep the banks of a run at hand. */
+constexpr uint32_t SCAN_THREADS = 384;
 constexpr uint32_t SCAN_WARPS = SCAN_THREADS / ANN_WARP;
 
-/* A run of 32 codes fills whole words at every code width. Tables are padded to whole runs. */
-constexpr uint32_t RUN_CODES = 32;
+extern __shared__ uint4 table_memory[];
 
 /* Narrow entries have magnitudes of at most 1 when read, so their sums cannot overflow. */
 struct Fp32Entry {
@@ -62,81 +62,102 @@ struct Fp8Entry {
     }
 };
 
-template <typename Entry> struct alignas(4 * sizeof(Entry)) FourEntries {
-    Entry entries[4];
-};
-
 /* The runs [first, end) of every code. */
 struct Slice {
     uint32_t first;
     uint32_t end;
 };
 
-template <typename Entry> static __host__ __device__ constexpr uint32_t run_bytes(uint32_t pq_bits)
+/* A table is a row of bands. In a banked one, narrow entries of several runs share each word. */
+template <uint32_t BITS, typename Entry> struct Band {
+    static constexpr uint32_t RUNS = ann_pq_is_banked(BITS) ? sizeof(float) / sizeof(Entry) : 1;
+    static constexpr uint32_t PLACES = ANN_RUN_CODES << BITS;
+    static constexpr uint32_t SLICE_RUNS = ANN_SHARED_BYTES / (PLACES * sizeof(Entry));
+
+    struct alignas(4 * RUNS * sizeof(Entry)) Quad {
+        Entry entries[4][RUNS];
+    };
+
+    Quad quads[PLACES / 4];
+};
+
+/* Blocks that run together have the same share of different queries, so many rows are in cache. */
+static __device__ size_t own_query(const AnnPqSearch &search)
 {
-    return (RUN_CODES << pq_bits) * sizeof(Entry);
+    return blockIdx.x % search.pass.n_queries;
 }
 
 /* Narrows a slice of the query's own table. Returns the factor that undoes the scaling. */
-template <typename Entry>
-static __device__ float copy_table(Entry *table, const AnnPqSearch &search, Slice slice)
+template <uint32_t BITS, typename Entry>
+static __device__ float copy_table(Band<BITS, Entry> *table, const AnnPqSearch &search, Slice slice)
 {
-    uint32_t run_quads = (RUN_CODES << search.index.pq_bits) / 4;
-    uint32_t first = slice.first * run_quads;
-    const float4 *from =
-        (const float4 *)(search.tables + (size_t)blockIdx.y * search.table_entries);
-    float scale = Entry::IS_SCALED ? ann_scale_above(search.states[blockIdx.y].table_peak) : 1;
+    constexpr uint32_t RUNS = Band<BITS, Entry>::RUNS, QUADS = Band<BITS, Entry>::PLACES / 4;
+    size_t query = own_query(search);
+    const float4 *from = (const float4 *)(search.tables + query * search.table_entries);
+    uint32_t n_quads = ANN_DIV_CEIL(slice.end - slice.first, RUNS) * QUADS;
+    float scale = Entry::IS_SCALED ? ann_scale_above(search.states[query].table_peak) : 1;
     float inverse = 1 / scale;
 
-#pragma unroll 8
-    for (uint32_t i = first + threadIdx.x; i < slice.end * run_quads; i += SCAN_THREADS) {
-        float4 quad = i < search.table_entries / 4 ? __ldcg(from + i) : float4{};
+#pragma unroll(8 / RUNS)
+    for (uint32_t i = threadIdx.x; i < n_quads; i += SCAN_THREADS) {
+        typename Band<BITS, Entry>::Quad narrow;
 
-        ((FourEntries<Entry> *)table)[i - first] = {
-            {Entry::from(quad.x * inverse), Entry::from(quad.y * inverse),
-             Entry::from(quad.z * inverse), Entry::from(quad.w * inverse)}};
+#pragma unroll
+        for (uint32_t r = 0; r < RUNS; r++) {
+            uint32_t run = min(slice.first + i / QUADS * RUNS + r, slice.end - 1);
+            float4 quad = __ldcg(from + run * QUADS + i % QUADS);
+
+            narrow.entries[0][r] = Entry::from(quad.x * inverse);
+            narrow.entries[1][r] = Entry::from(quad.y * inverse);
+            narrow.entries[2][r] = Entry::from(quad.z * inverse);
+            narrow.entries[3][r] = Entry::from(quad.w * inverse);
+        }
+        table[i / QUADS].quads[i % QUADS] = narrow;
     }
     return scale;
 }
 
-static __device__ float list_table_entry(const AnnPqSearch &search, uint32_t list, uint32_t entry)
+static __device__ float list_table_entry(const AnnPqSearch &search, uint32_t list, AnnPqEntry entry)
 {
     const AnnIvfPq &index = search.index;
-    uint32_t subspace = entry >> index.pq_bits;
-    uint32_t code = entry - (subspace << index.pq_bits);
     const float *codeword =
-        index.codebooks + (((size_t)list << index.pq_bits) + code) * index.pq_len;
+        index.codebooks + (((size_t)list << index.pq_bits) + entry.code) * index.pq_len;
     const float *inputs =
-        search.rotated + (size_t)blockIdx.y * search.rot_dim + subspace * index.pq_len;
+        search.rotated + own_query(search) * search.rot_dim + entry.subspace * index.pq_len;
     float sum = 0;
 
-    if (subspace < index.pq_dim)
+    if (entry.subspace < index.pq_dim)
         for (uint32_t i = 0; i < index.pq_len; i++)
             sum += codeword[i] * inputs[i];
     return sum;
 }
 
 /* Computes a slice of the table for one list's codebook, and returns as copy_table() does. */
-template <typename Entry>
-static __device__ float make_table(Entry *table, const AnnPqSearch &search, Slice slice,
+template <uint32_t BITS, typename Entry>
+static __device__ float make_table(Band<BITS, Entry> *table, const AnnPqSearch &search, Slice slice,
                                    uint32_t list)
 {
-    uint32_t first = slice.first * RUN_CODES << search.index.pq_bits;
-    uint32_t end = slice.end * RUN_CODES << search.index.pq_bits;
+    constexpr uint32_t RUNS = Band<BITS, Entry>::RUNS, PLACES = Band<BITS, Entry>::PLACES;
+    uint32_t first = slice.first * PLACES + threadIdx.x, end = slice.end * PLACES;
     float scale = 1;
 
     if (Entry::IS_SCALED) {
         float peak = 0;
 
-        for (uint32_t i = first + threadIdx.x; i < end; i += SCAN_THREADS)
-            peak = fmaxf(peak, fabsf(list_table_entry(search, list, i)));
+        for (uint32_t i = first; i < end; i += SCAN_THREADS)
+            peak = fmaxf(peak, fabsf(list_table_entry(search, list, ann_pq_entry(BITS, i))));
         scale = ann_scale_above(ann_block_peak(peak));
     }
 
     float inverse = 1 / scale;
 
-    for (uint32_t i = first + threadIdx.x; i < end; i += SCAN_THREADS)
-        table[i - first] = Entry::from(list_table_entry(search, list, i) * inverse);
+    for (uint32_t i = first; i < end; i += SCAN_THREADS) {
+        AnnPqEntry entry = ann_pq_entry(BITS, i);
+        uint32_t run = entry.place / PLACES - slice.first, place = entry.place % PLACES;
+
+        table[run / RUNS].quads[place / 4].entries[place % 4][run % RUNS] =
+            Entry::from(list_table_entry(search, list, entry) * inverse);
+    }
     return scale;
 }
 
@@ -144,16 +165,23 @@ template <uint32_t BITS> struct Run {
     uint32_t words[BITS];
 };
 
-/* Words from end_word on read as zero. */
+/* Words from n_words on read as zero. Most runs are whole, and are spared the comparisons. */
 template <uint32_t BITS>
-static __device__ Run<BITS> load_run(const uint32_t *code, uint32_t run, uint32_t end_word)
+static __device__ Run<BITS> load_run(const uint32_t *code, uint32_t run, uint32_t n_words)
 {
     const uint32_t *words = code + run * BITS * ANN_PQ_GROUP_ROWS;
-    Run<BITS> loaded;
-
+    Run<BITS> loaded = {};
+    auto load = [&](uint32_t count) {
 #pragma unroll
-    for (uint32_t i = 0; i < BITS; i++)
-        loaded.words[i] = run * BITS + i < end_word ? __ldg(words + i * ANN_PQ_GROUP_ROWS) : 0;
+        for (uint32_t i = 0; i < BITS; i++)
+            if (i < count)
+                loaded.words[i] = __ldg(words + i * ANN_PQ_GROUP_ROWS);
+    };
+
+    if ((run + 1) * BITS <= n_words)
+        load(BITS);
+    else if (run * BITS < n_words)
+        load(n_words - run * BITS);
     return loaded;
 }
 
@@ -163,7 +191,7 @@ static __device__ float sum_run(const Entry *table, Run<BITS> run)
     Sum sums[2] = {0.0F, 0.0F};
 
 #pragma unroll
-    for (uint32_t i = 0; i < RUN_CODES; i++) {
+    for (uint32_t i = 0; i < ANN_RUN_CODES; i++) {
         uint32_t word = i * BITS / 32, shift = i * BITS % 32;
         uint32_t bits = shift + BITS <= 32
                             ? run.words[word] >> shift
@@ -174,23 +202,66 @@ static __device__ float sum_run(const Entry *table, Run<BITS> run)
     return sums[0] + sums[1];
 }
 
+/* The order of a balanced tree is the same for every lane, so copies of a row get the same key. */
+template <uint32_t COUNT, typename Term>
+static __device__ __forceinline__ auto sum_tree(uint32_t first, Term term)
+{
+    if constexpr (COUNT == 1)
+        return term(first);
+    else
+        return sum_tree<COUNT / 2>(first, term) + sum_tree<COUNT / 2>(first + COUNT / 2, term);
+}
+
+/* In step i, a lane takes subspace i ^ lane. */
+template <typename Entry, typename Sum>
+static __device__ __forceinline__ float sum_banked_run(const Entry *table, Run<8> run)
+{
+    constexpr uint32_t CODE_BYTES = ANN_RUN_CODES * sizeof(float);
+
+#pragma unroll
+    for (uint32_t apart = 1; apart < 8; apart *= 2) {
+        Run<8> before = run;
+
+#pragma unroll
+        for (uint32_t word = 0; word < 8; word++)
+            run.words[word] =
+                ann_lane() / 4 & apart ? before.words[word ^ apart] : before.words[word];
+    }
+    return sum_tree<ANN_RUN_CODES>(0, [&](uint32_t i) {
+        uint32_t subspace = i ^ ann_lane();
+        /* One instruction picks the byte, scales it and adds the bank. */
+        uint32_t at = __dp4a(run.words[i / 4], CODE_BYTES << subspace % 4 * 8,
+                             subspace * (uint32_t)sizeof(float));
+
+        return (Sum)((const Entry *)((const char *)table + at))->read();
+    });
+}
+
 /* The next run's words are on their way while this run is looked up. */
 template <uint32_t BITS, typename Entry, typename Sum>
-static __device__ float sum_slice(const Entry *table, const AnnIvfPq &index, Slice slice,
-                                  size_t group)
+static __device__ float sum_slice(const AnnIvfPq &index, Slice slice, size_t group)
 {
+    using Bands = Band<BITS, Entry>;
     uint32_t n_words = ann_pq_words(index.pq_dim, BITS);
     uint32_t end_word = min(n_words, slice.end * BITS);
     const uint32_t *code = index.codes + group * n_words * ANN_PQ_GROUP_ROWS + ann_lane();
     Run<BITS> next = load_run<BITS>(code, slice.first, end_word);
     float sum = 0;
 
-#pragma unroll 1
-    for (uint32_t run = slice.first; run < slice.end; run++, table += RUN_CODES << BITS) {
+    /* Unrolled, a banked run's place in the table costs no instruction. */
+#pragma unroll(ann_pq_is_banked(BITS) ? Bands::SLICE_RUNS : 1)
+    for (uint32_t run = 0; run < Bands::SLICE_RUNS; run++) {
+        const Entry *table =
+            (const Entry *)((const Bands *)table_memory + run / Bands::RUNS) + run % Bands::RUNS;
         Run<BITS> current = next;
 
-        next = load_run<BITS>(code, run + 1, end_word);
-        sum += sum_run<BITS, Entry, Sum>(table, current);
+        if (slice.first + run == slice.end)
+            break;
+        next = load_run<BITS>(code, slice.first + run + 1, end_word);
+        if constexpr (ann_pq_is_banked(BITS))
+            sum += sum_banked_run<Entry, Sum>(table, current);
+        else
+            sum += sum_run<BITS, Entry, Sum>(table, current);
     }
     return sum;
 }
@@ -210,7 +281,7 @@ static __device__ RowContext load_context(const AnnPqSearch &search, AnnPqSlot s
     uint32_t start = index.list_starts[slot.list], end = index.list_starts[slot.list + 1];
 
     return {!ann_row_is_dead(search.pass, present) && row >= start && row < end,
-            search.list_scores[(size_t)blockIdx.y * index.n_lists + slot.list],
+            search.list_scores[own_query(search) * index.n_lists + slot.list],
             index.terms[present]};
 }
 
@@ -221,14 +292,14 @@ static __device__ uint32_t row_key(const AnnPqSearch &search, uint32_t list, Row
                                                   : row.list_score - product;
 
     if (search.probe.exact)
-        key = ann_pq_lower_bound(search.pass.score, search.rot_dim, search.states[blockIdx.y].norm,
+        key = ann_pq_lower_bound(search.pass.score, search.rot_dim,
+                                 search.states[own_query(search)].norm,
                                  search.index.list_reach[list], key, row.terms.error);
     return row.is_live ? ann_key(key) : ANN_NO_KEY;
 }
 
 template <uint32_t BITS, typename Entry, typename Sum>
-static __device__ void scan_slot(const AnnPqSearch &search, const Entry *table, float scale,
-                                 Slice slice, size_t place)
+static __device__ void scan_slot(const AnnPqSearch &search, float scale, Slice slice, size_t place)
 {
     AnnPqSlot slot = search.slots[place];
     uint32_t *stored = search.keys + place * ANN_PQ_GROUP_ROWS + ann_lane();
@@ -237,8 +308,8 @@ static __device__ void scan_slot(const AnnPqSearch &search, const Entry *table, 
 
     /* Under a sparse mask, most groups have nothing to read. */
     if (!search.pass.dead || search.pass.dead[slot.group] != UINT32_MAX)
-        product += scale * sum_slice<BITS, Entry, Sum>(table, search.index, slice, slot.group);
-    if (slice.end * RUN_CODES < search.index.pq_dim) {
+        product += scale * sum_slice<BITS, Entry, Sum>(search.index, slice, slot.group);
+    if (slice.end * ANN_RUN_CODES < search.index.pq_dim) {
         *stored = __float_as_uint(product);
         return;
     }
@@ -254,28 +325,29 @@ static __device__ void scan_slot(const AnnPqSearch &search, const Entry *table, 
 /* The slots [x, y) that share this block's table: one list's, or an even share of the query's. */
 static __device__ uint2 block_slots(const AnnPqSearch &search)
 {
+    uint32_t number = blockIdx.x / search.pass.n_queries;
+
     if (search.table_entries == 0) {
         const uint32_t *first =
-            search.first_slots + (size_t)blockIdx.y * (search.max_probes + 1) + blockIdx.x;
+            search.first_slots + own_query(search) * (search.max_probes + 1) + number;
 
         return {first[0], first[1]};
     }
 
-    uint32_t n_slots = search.states[blockIdx.y].n_slots;
-    uint32_t share = ANN_DIV_CEIL(n_slots, gridDim.x);
+    uint32_t n_slots = search.states[own_query(search)].n_slots;
+    uint32_t share = ANN_DIV_CEIL(n_slots, gridDim.x / search.pass.n_queries);
 
-    return {blockIdx.x * share, min((blockIdx.x + 1) * share, n_slots)};
+    return {number * share, min((number + 1) * share, n_slots)};
 }
 
 template <uint32_t BITS, typename Entry, typename Sum>
 static __global__ void __launch_bounds__(SCAN_THREADS, 2)
     scan_kernel(const __grid_constant__ AnnPqSearch search)
 {
-    extern __shared__ uint4 table_memory[];
-    constexpr uint32_t SLICE_RUNS = ANN_SHARED_BYTES / run_bytes<Entry>(BITS);
-    Entry *table = (Entry *)table_memory;
-    uint32_t n_runs = ANN_DIV_CEIL(search.index.pq_dim, RUN_CODES);
-    size_t first_place = (size_t)blockIdx.y * search.max_slots;
+    using Bands = Band<BITS, Entry>;
+    Bands *table = (Bands *)table_memory;
+    uint32_t n_runs = ANN_DIV_CEIL(search.index.pq_dim, ANN_RUN_CODES);
+    size_t first_place = own_query(search) * search.max_slots;
 
     ann_await_previous_kernel();
 
@@ -283,8 +355,8 @@ static __global__ void __launch_bounds__(SCAN_THREADS, 2)
 
     if (slots.x >= slots.y)
         return;
-    for (uint32_t run = 0; run < n_runs; run += SLICE_RUNS) {
-        Slice slice = {run, min(run + SLICE_RUNS, n_runs)};
+    for (uint32_t run = 0; run < n_runs; run += Bands::SLICE_RUNS) {
+        Slice slice = {run, min(run + Bands::SLICE_RUNS, n_runs)};
         float scale =
             search.table_entries > 0
                 ? copy_table(table, search, slice)
@@ -292,7 +364,7 @@ static __global__ void __launch_bounds__(SCAN_THREADS, 2)
 
         __syncthreads();
         for (uint32_t slot = slots.x + ann_warp(); slot < slots.y; slot += SCAN_WARPS)
-            scan_slot<BITS, Entry, Sum>(search, table, scale, slice, first_place + slot);
+            scan_slot<BITS, Entry, Sum>(search, scale, slice, first_place + slot);
         __syncthreads();
     }
 }
@@ -309,18 +381,26 @@ static uint32_t blocks_per_query(const AnnQueue *queue, const AnnPqSearch &searc
     return ANN_MAX(ANN_MIN(blocks, search.max_slots / SCAN_WARPS), 1);
 }
 
+template <uint32_t BITS, typename Entry, typename Sum>
+static void launch_scan_of(AnnQueue *queue, const AnnPqSearch &search)
+{
+    using Bands = Band<BITS, Entry>;
+    size_t bytes = ANN_DIV_CEIL(search.index.pq_dim, ANN_RUN_CODES * Bands::RUNS) * sizeof(Bands);
+
+    ann_launch_early(queue, scan_kernel<BITS, Entry, Sum>,
+                     {blocks_per_query(queue, search) * search.pass.n_queries, SCAN_THREADS,
+                      (uint32_t)ANN_MIN(bytes, ANN_SHARED_BYTES)},
+                     search);
+}
+
 template <typename Entry, typename Sum>
 static void launch_scan(AnnQueue *queue, const AnnPqSearch &search)
 {
-    static void (*const kernels[])(AnnPqSearch) = {
-        scan_kernel<4, Entry, Sum>, scan_kernel<5, Entry, Sum>, scan_kernel<6, Entry, Sum>,
-        scan_kernel<7, Entry, Sum>, scan_kernel<8, Entry, Sum>};
-    const AnnIvfPq &index = search.index;
-    uint32_t table_bytes = ANN_DIV_CEIL(index.pq_dim, RUN_CODES) * run_bytes<Entry>(index.pq_bits);
-    dim3 blocks = {blocks_per_query(queue, search), search.pass.n_queries};
+    static void (*const launchers[])(AnnQueue *, const AnnPqSearch &) = {
+        launch_scan_of<4, Entry, Sum>, launch_scan_of<5, Entry, Sum>, launch_scan_of<6, Entry, Sum>,
+        launch_scan_of<7, Entry, Sum>, launch_scan_of<8, Entry, Sum>};
 
-    ann_launch_early(queue, kernels[index.pq_bits - 4],
-                     {blocks, SCAN_THREADS, ANN_MIN(table_bytes, ANN_SHARED_BYTES)}, search);
+    launchers[search.index.pq_bits - 4](queue, search);
 }
 
 template <typename Entry> static void launch_narrow_scan(AnnQueue *queue, const AnnPqSearch &search)

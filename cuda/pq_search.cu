@@ -224,16 +224,19 @@ static __device__ void plan_slots(const AnnPqSearch &search, size_t query)
 }
 
 /* Entry (s, j) is the product of the rotated query's subspace s with codeword j. */
-static __device__ void fill_tables(const AnnPqSearch &search, uint32_t first_query, uint32_t entry)
+static __device__ void fill_tables(const AnnPqSearch &search, uint32_t first_query, uint32_t number)
 {
-    uint32_t pq_len = search.index.pq_len;
+    const AnnIvfPq &index = search.index;
+    AnnPqEntry entry = ann_pq_entry(index.pq_bits, number);
+    uint32_t pq_len = index.pq_len;
     uint32_t n_queries = min(TABLE_QUERIES, search.pass.n_queries - first_query);
     float sums[TABLE_QUERIES] = {};
 
-    if (entry < search.table_entries) {
-        const float *codeword = search.index.codebooks + (size_t)entry * pq_len;
-        const float *inputs = search.rotated + (size_t)first_query * search.rot_dim +
-                              (entry >> search.index.pq_bits) * pq_len;
+    if (entry.subspace < index.pq_dim) {
+        const float *codeword =
+            index.codebooks + (size_t)((entry.subspace << index.pq_bits) + entry.code) * pq_len;
+        const float *inputs =
+            search.rotated + (size_t)first_query * search.rot_dim + entry.subspace * pq_len;
 
 #pragma unroll 4
         for (uint32_t i = 0; i < pq_len; i++)
@@ -247,8 +250,8 @@ static __device__ void fill_tables(const AnnPqSearch &search, uint32_t first_que
             size_t query = first_query + q;
             float peak = ann_block_peak(sums[q]);
 
-            if (entry < search.table_entries)
-                search.tables[query * search.table_entries + entry] = sums[q];
+            if (number < search.table_entries)
+                search.tables[query * search.table_entries + entry.place] = sums[q];
             if (threadIdx.x == 0)
                 atomicMax((uint32_t *)&search.states[query].table_peak, __float_as_uint(peak));
         }
@@ -335,7 +338,7 @@ static void launch_search(AnnQueue *queue, const AnnPqSearch &search)
 static AnnProbe resolve_probe(const AnnIvfPq *index, AnnProbe probe)
 {
     if (probe.exact)
-        return {true, index->n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32, 0};
+        return ann_exact_probe(index->n_lists);
     probe.n_probes = ANN_MIN(probe.n_probes, index->n_lists);
     if (probe.lut_dtype == ANN_DTYPE_AUTO)
         probe.lut_dtype =
@@ -354,7 +357,7 @@ AnnStatus ann_cuda_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnPr
     search.probe = resolve_probe(index, *probe);
     search.rot_dim = index->pq_dim * index->pq_len;
     if (index->codebook_kind != ANN_CODEBOOK_CLUSTER)
-        search.table_entries = index->pq_dim << index->pq_bits;
+        search.table_entries = ANN_ROUND_UP(index->pq_dim, ANN_RUN_CODES) << index->pq_bits;
 
     size_t n_probes = search.max_probes =
         ann_stretch_most(search.probe.n_probes, search.probe.margin, index->n_lists);

@@ -9,6 +9,38 @@
 
 #include "batch.cuh"
 
+/* A run of 32 codes fills whole words at every code width. Tables are padded to whole runs. */
+constexpr uint32_t ANN_RUN_CODES = 32;
+
+/*
+ * Lanes that look up different codewords of one subspace would queue for the same banks of shared
+ * memory. Where codes are bytes, each subspace of a run has a bank to itself instead, and each lane
+ * takes the subspaces in an order of its own.
+ */
+static __host__ __device__ constexpr bool ann_pq_is_banked(uint32_t pq_bits)
+{
+    return pq_bits == 8;
+}
+
+struct AnnPqEntry {
+    uint32_t subspace;
+    uint32_t code;
+    uint32_t place; /* in a float32 table */
+};
+
+/* Numbers a table's entries so that a warp's are close together, in codebooks and tables alike. */
+static inline __device__ AnnPqEntry ann_pq_entry(uint32_t pq_bits, uint32_t number)
+{
+    uint32_t subspace = (number / 8 >> pq_bits) * 8 + number % 8;
+    uint32_t code = number / 8 & ((1U << pq_bits) - 1);
+    uint32_t run = subspace / ANN_RUN_CODES;
+
+    if (ann_pq_is_banked(pq_bits))
+        return {subspace, code,
+                ((run << pq_bits) + code) * ANN_RUN_CODES + subspace % ANN_RUN_CODES};
+    return {subspace, code, (subspace << pq_bits) + code};
+}
+
 struct __align__(8) AnnPqSlot
 {
     uint32_t group;

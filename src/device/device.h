@@ -240,6 +240,13 @@ typedef struct AnnProbe {
     float margin; /* the anchor is the first list */
 } AnnProbe;
 
+static inline AnnProbe ann_exact_probe(uint32_t n_lists)
+{
+    AnnProbe probe = {true, n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32, 0};
+
+    return probe;
+}
+
 struct AnnDevice {
     char name[96];
     bool is_gpu;

@@ -58,6 +58,7 @@ static const PqCase cases[] = {
     {"huge list codebooks", {600, 24, 10, 12, 6, 24, CLUSTER, DATA_HUGE}, 4, 10, 4, 0, 0},
     {"uneven", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_UNEVEN}, 12, 600, 4, 0, 0},
     {"far from the origin", {600, 8, 10, 8, 8, 8, SUBSPACE, DATA_OFFSET}, 4, 600, 4, 0, 0},
+    {"tied long codes", {3000, 150, 3, 75, 8, 0, SUBSPACE, DATA_TIES}, 3, 50, 3, 70, 0},
     {"ties", {20000, 8, 3, 4, 4, 0, SUBSPACE, DATA_TIES}, 3, 50, 3, 10, 0},
     {"stretched", {900, 8, 60, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 40, 900, 3, 10, 1.5F},
     {"stretched list codebooks", {900, 8, 60, 4, 4, 8, CLUSTER, DATA_NORMAL}, 40, 900, 9, 0, 4},
