@@ -82,20 +82,20 @@ static inline __device__ bool ann_beam_wants(const AnnBeam &beam, uint64_t place
     return position == beam.count || (beam.places[position] & ~ANN_TAKEN) != place;
 }
 
-/* Each warp puts runs of 32 in order. */
+/* Each warp puts runs of 32 in order. The last is padded, so searches need not watch for its end.
+ */
 static inline __device__ void ann_sort_runs(uint64_t *found, uint32_t n)
 {
     for (uint32_t first = ann_warp() * ANN_WARP; first < n; first += ANN_WALK_THREADS) {
         uint64_t *run = found + first;
         uint32_t length = min(n - first, ANN_WARP), rank = 0;
-        uint64_t own = run[min(ann_lane(), length - 1)];
+        uint64_t own = ann_lane() < length ? run[ann_lane()] : UINT64_MAX;
 
 #pragma unroll 8
         for (uint32_t other = 0; other < length; other++)
             rank += run[other] < own;
         __syncwarp();
-        if (ann_lane() < length)
-            run[rank] = own;
+        run[ann_lane() < length ? rank : ann_lane()] = own;
     }
     __syncthreads();
 }
@@ -107,40 +107,42 @@ static inline __device__ uint32_t ann_rank_in_runs(const uint64_t *found, uint32
     uint32_t rank = 0;
 
 #pragma unroll 4
-    for (uint32_t first = 0; first < n; first += ANN_WARP) {
-        uint32_t below = first;
+    for (const uint64_t *run = found; run < found + n; run += ANN_WARP) {
+        uint32_t below = 0;
 
 #pragma unroll
         for (uint32_t step = ANN_WARP / 2; step > 0; step /= 2)
-            below += below + step <= n && found[below + step - 1] < value ? step : 0;
-        rank += below - first + (below < n && found[below] < value);
+            below += run[below + step - 1] < value ? step : 0;
+        rank += below + (run[below] < value);
     }
     return rank;
 }
 
-/* Adds n new places. Each place, new or old, goes straight to where its two ranks put it. */
-static inline __device__ void ann_beam_merge(AnnBeam *beam, uint64_t *found, uint32_t n)
+/*
+ * Adds n new places. Each place, new or old, goes straight to where its two ranks put it. Old ones
+ * only move up, so they go a block's worth at a time from the top. `positions` has room for n.
+ */
+static inline __device__ void ann_beam_merge(AnnBeam *beam, uint64_t *found, uint32_t *positions,
+                                             uint32_t n)
 {
-    constexpr uint32_t OWN_PLACES = (ANN_MAX_BEAM + ANN_STEP_ROWS) / ANN_WALK_THREADS;
-    uint32_t total = n + beam->count, positions[OWN_PLACES];
-    uint64_t places[OWN_PLACES];
-
     ann_sort_runs(found, n);
-#pragma unroll
-    for (uint32_t j = 0, i = threadIdx.x; j < OWN_PLACES; j++, i += ANN_WALK_THREADS) {
-        positions[j] = UINT32_MAX;
-        if (i >= total)
-            continue;
-        places[j] = i < n ? found[i] : beam->places[i - n];
-        positions[j] = ann_rank_in_runs(found, n, places[j]) +
-                       (i < n ? ann_count_below(beam->places, beam->count, places[j]) : i - n);
+    /* From the other end of the block, where threads have no old place to move. */
+    for (uint32_t i = ANN_WALK_THREADS - 1 - threadIdx.x; i < n; i += ANN_WALK_THREADS)
+        positions[i] = ann_rank_in_runs(found, n, found[i]) +
+                       ann_count_below(beam->places, beam->count, found[i]);
+    for (uint32_t end = beam->count; end > 0; end -= min(end, ANN_WALK_THREADS)) {
+        uint32_t i = end - min(end, ANN_WALK_THREADS) + threadIdx.x;
+        uint64_t place = i < end ? beam->places[i] : 0;
+        uint32_t position = i < end ? i + ann_rank_in_runs(found, n, place) : UINT32_MAX;
+
+        __syncthreads();
+        if (position < beam->capacity)
+            beam->places[position] = place;
     }
-    __syncthreads();
-#pragma unroll
-    for (uint32_t j = 0; j < OWN_PLACES; j++)
-        if (positions[j] < beam->capacity)
-            beam->places[positions[j]] = places[j];
-    beam->count = min(total, beam->capacity);
+    for (uint32_t i = ANN_WALK_THREADS - 1 - threadIdx.x; i < n; i += ANN_WALK_THREADS)
+        if (positions[i] < beam->capacity)
+            beam->places[positions[i]] = found[i];
+    beam->count = min(beam->count + n, beam->capacity);
 }
 
 /* One warp takes the lowest places that are not yet taken, and returns how many. */

@@ -1,8 +1,9 @@
-/* Scoring rows of any encoding against one float32 query, without the tensor cores. */
+/* Scoring rows of any encoding against one query, without the tensor cores. */
 #ifndef ANN_CUDA_CODES_CUH
 #define ANN_CUDA_CODES_CUH
 
 #include <cuda_fp16.h>
+#include <float.h>
 
 #include "block.cuh"
 #include "device/formulas.h"
@@ -18,6 +19,7 @@ struct AnnPlanes {
     float4 *quads; /* [planes][n_chunks] */
     uint32_t n_chunks;
     uint32_t chunk_shift; /* log2 of the floats for each chunk */
+    float unit;           /* zero, unless each chunk's first two planes now hold 16-bit multiples */
 
     __device__ float &operator[](uint32_t i) const
     {
@@ -31,7 +33,7 @@ static inline __device__ AnnPlanes ann_planes(void *shared, const AnnFlat &flat)
 {
     uint32_t n_chunks = ann_flat_row_bytes(&flat) / sizeof(uint4);
 
-    return {(float4 *)shared, n_chunks, 31U - __clz(ann_flat_width(&flat) / n_chunks)};
+    return {(float4 *)shared, n_chunks, 31U - __clz(ann_flat_width(&flat) / n_chunks), 0};
 }
 
 static inline __device__ void ann_rotate(AnnPlanes vector, uint32_t width)
@@ -88,6 +90,38 @@ static inline __device__ double ann_load_planes(AnnPlanes to, const AnnFlat &fla
     return norm2;
 }
 
+/* Integer products with bytes take a sixth of the instructions, and estimates can spare the bits.
+ */
+static inline __device__ void ann_narrow_planes(AnnPlanes *query, const AnnFlat &flat,
+                                                AnnScore score, bool estimates)
+{
+    if (flat.encoding != ANN_ENCODING_BYTES || score == ANN_SCORE_L1 || !estimates)
+        return;
+
+    float peak = 0;
+
+    for (uint32_t i = threadIdx.x; i < ann_flat_width(&flat); i += blockDim.x)
+        peak = fmaxf(peak, fabsf(((const float *)query->quads)[i]));
+    query->unit = fmaxf(ann_block_peak(peak) / INT16_MAX, FLT_MIN);
+
+    auto narrow = [factor = 1 / query->unit](float4 quad) {
+        return make_short4(__float2int_rn(quad.x * factor), __float2int_rn(quad.y * factor),
+                           __float2int_rn(quad.z * factor), __float2int_rn(quad.w * factor));
+    };
+
+    for (uint32_t chunk = threadIdx.x; chunk < query->n_chunks; chunk += blockDim.x) {
+        float4 *quads = query->quads + chunk;
+
+        for (uint32_t plane = 0; plane < 2; plane++) {
+            short4 both[2] = {narrow(quads[2 * plane * query->n_chunks]),
+                              narrow(quads[(2 * plane + 1) * query->n_chunks])};
+
+            memcpy(quads + plane * query->n_chunks, both, sizeof(both));
+        }
+    }
+    __syncthreads();
+}
+
 static inline __device__ float ann_query_norm(const AnnFlat &flat, double norm2)
 {
     return flat.encoding == ANN_ENCODING_BITS ? (float)norm2 : ann_root_above(norm2);
@@ -131,7 +165,13 @@ static inline __device__ float ann_signed(float value, uint32_t word, uint32_t b
     return __uint_as_float(__float_as_uint(value) ^ (word << (31 - bit) & 0x80000000));
 }
 
-template <AnnEncoding ENCODING, bool IS_L1>
+enum AnnArithmetic {
+    ANN_PRODUCTS,
+    ANN_NARROW_PRODUCTS,
+    ANN_DIFFERENCES,
+};
+
+template <AnnEncoding ENCODING, AnnArithmetic ARITHMETIC>
 static __device__ __forceinline__ float ann_add_chunk(float sum, uint4 codes, const float4 *quads,
                                                       uint32_t n_chunks, float scale)
 {
@@ -142,6 +182,18 @@ static __device__ __forceinline__ float ann_add_chunk(float sum, uint4 codes, co
 
         return sum + (__popc(query.x & codes.x) + __popc(query.y & codes.y) +
                       __popc(query.z & codes.z) + __popc(query.w & codes.w));
+    } else if constexpr (ARITHMETIC == ANN_NARROW_PRODUCTS) {
+        int whole = 0;
+
+#pragma unroll
+        for (uint32_t plane = 0; plane < 2; plane++) {
+            int4 q = *(const int4 *)&quads[plane * n_chunks];
+            int first = words[2 * plane], second = words[2 * plane + 1];
+
+            whole = __dp2a_hi(q.y, first, __dp2a_lo(q.x, first, whole));
+            whole = __dp2a_hi(q.w, second, __dp2a_lo(q.z, second, whole));
+        }
+        sum += (float)whole;
     } else if constexpr (ENCODING == ANN_ENCODING_SIGNS) {
 #pragma unroll
         for (uint32_t quad = 0; quad < 32; quad++) {
@@ -156,7 +208,7 @@ static __device__ __forceinline__ float ann_add_chunk(float sum, uint4 codes, co
         for (uint32_t quad = 0; quad < (ENCODING == ANN_ENCODING_HALVES ? 2 : 4); quad++) {
             float4 q = quads[quad * n_chunks], h = ann_decode_quad<ENCODING>(words, quad);
 
-            if constexpr (IS_L1)
+            if constexpr (ARITHMETIC == ANN_DIFFERENCES)
                 sum += fabsf(fmaf(-scale, h.x, q.x)) + fabsf(fmaf(-scale, h.y, q.y)) +
                        fabsf(fmaf(-scale, h.z, q.z)) + fabsf(fmaf(-scale, h.w, q.w));
             else
@@ -177,7 +229,7 @@ template <AnnEncoding ENCODING> static inline __device__ uint32_t ann_row_lanes(
     return lanes;
 }
 
-template <AnnEncoding ENCODING, bool IS_L1, typename Rows, typename Sink>
+template <AnnEncoding ENCODING, AnnArithmetic ARITHMETIC, typename Rows, typename Sink>
 static __device__ __forceinline__ void ann_sum_rows_as(const AnnFlat &flat, AnnPlanes query,
                                                        Rows rows, uint32_t count, Sink sink)
 {
@@ -202,14 +254,14 @@ static __device__ __forceinline__ void ann_sum_rows_as(const AnnFlat &flat, AnnP
 #pragma unroll
             for (uint32_t step = 0; step < AHEAD; step++)
                 if (first + step * lanes < end)
-                    sum = ann_add_chunk<ENCODING, IS_L1>(sum, chunks[step],
-                                                         query.quads + first + step * lanes,
-                                                         n_chunks, terms.scale);
+                    sum = ann_add_chunk<ENCODING, ARITHMETIC>(sum, chunks[step],
+                                                              query.quads + first + step * lanes,
+                                                              n_chunks, terms.scale);
         }
         for (uint32_t distance = lanes / 2; distance > 0; distance /= 2)
             sum += __shfl_xor_sync(ANN_ALL_LANES, sum, distance);
         if (i < count && lane == 0)
-            sink(row, sum, terms);
+            sink(row, ARITHMETIC == ANN_NARROW_PRODUCTS ? sum * query.unit : sum, terms);
     }
 }
 
@@ -222,17 +274,19 @@ static __device__ __forceinline__ void ann_sum_rows(const AnnFlat &flat, AnnScor
     bool is_l1 = score == ANN_SCORE_L1;
 
     if (flat.encoding == ANN_ENCODING_HALVES && !is_l1)
-        ann_sum_rows_as<ANN_ENCODING_HALVES, false>(flat, query, rows, count, sink);
+        ann_sum_rows_as<ANN_ENCODING_HALVES, ANN_PRODUCTS>(flat, query, rows, count, sink);
     else if (flat.encoding == ANN_ENCODING_HALVES)
-        ann_sum_rows_as<ANN_ENCODING_HALVES, true>(flat, query, rows, count, sink);
+        ann_sum_rows_as<ANN_ENCODING_HALVES, ANN_DIFFERENCES>(flat, query, rows, count, sink);
+    else if (query.unit > 0)
+        ann_sum_rows_as<ANN_ENCODING_BYTES, ANN_NARROW_PRODUCTS>(flat, query, rows, count, sink);
     else if (flat.encoding == ANN_ENCODING_BYTES && !is_l1)
-        ann_sum_rows_as<ANN_ENCODING_BYTES, false>(flat, query, rows, count, sink);
+        ann_sum_rows_as<ANN_ENCODING_BYTES, ANN_PRODUCTS>(flat, query, rows, count, sink);
     else if (flat.encoding == ANN_ENCODING_BYTES)
-        ann_sum_rows_as<ANN_ENCODING_BYTES, true>(flat, query, rows, count, sink);
+        ann_sum_rows_as<ANN_ENCODING_BYTES, ANN_DIFFERENCES>(flat, query, rows, count, sink);
     else if (flat.encoding == ANN_ENCODING_SIGNS)
-        ann_sum_rows_as<ANN_ENCODING_SIGNS, false>(flat, query, rows, count, sink);
+        ann_sum_rows_as<ANN_ENCODING_SIGNS, ANN_PRODUCTS>(flat, query, rows, count, sink);
     else
-        ann_sum_rows_as<ANN_ENCODING_BITS, false>(flat, query, rows, count, sink);
+        ann_sum_rows_as<ANN_ENCODING_BITS, ANN_PRODUCTS>(flat, query, rows, count, sink);
 }
 
 #endif

@@ -63,8 +63,7 @@ static __device__ uint32_t await_order(AnnRelay *relay, uint32_t last, uint64_t 
     return order;
 }
 
-static __global__ void __launch_bounds__(ANN_WALK_THREADS, ANN_WALK_BLOCKS_PER_MULTIPROCESSOR)
-    resident_kernel(AnnShift shift)
+static __global__ void __launch_bounds__(ANN_WALK_THREADS, 1) resident_kernel(AnnShift shift)
 {
     __shared__ AnnWalkJob job;
     __shared__ uint64_t deadline_ns;
@@ -90,7 +89,7 @@ static __global__ void __launch_bounds__(ANN_WALK_THREADS, ANN_WALK_BLOCKS_PER_M
             job.team.deadline_ns = deadline_ns;
         }
         __syncthreads();
-        ann_walk(job);
+        ann_walk<true>(job);
         __syncthreads();
         if (threadIdx.x == 0 && ann_gpu_clock_ns() <= deadline_ns) {
             /* Only the first member has written hits. */

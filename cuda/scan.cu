@@ -1,4 +1,4 @@
-/* Packing and exact search where flat.cu's tensor cores do not serve: L1, and codes but halves. */
+/* What flat.cu leaves: packing codes other than halves, and search by L1, bits or estimates. */
 #include <float.h>
 
 #include "batch.cuh"
@@ -129,6 +129,7 @@ static __global__ void __launch_bounds__(SCAN_THREADS, 3) scan_kernel(Scan scan)
     for (uint32_t i = threadIdx.x; i < scan.n_quads; i += blockDim.x)
         planes.quads[i] = scan.planes[query * scan.n_quads + i];
     __syncthreads();
+    ann_narrow_planes(&planes, scan.flat, scan.pass.score, scan.estimates);
     ann_sum_rows(
         scan.flat, scan.pass.score, planes, [=](uint32_t i) { return first + i; }, count,
         [&](uint32_t row, float sum, AnnFlatTerms terms) {

@@ -9,8 +9,8 @@ struct GraphSearch {
     uint32_t *avoided;            /* [n_queries], if there are any */
 };
 
-static __global__ void __launch_bounds__(ANN_WALK_THREADS, ANN_WALK_BLOCKS_PER_MULTIPROCESSOR)
-    walk_kernel(GraphSearch search)
+/* With two blocks on a multiprocessor, one reads rows while the other merges. */
+static __global__ void __launch_bounds__(ANN_WALK_THREADS, 2) walk_kernel(GraphSearch search)
 {
     __shared__ AnnWalkJob job;
 
@@ -23,7 +23,7 @@ static __global__ void __launch_bounds__(ANN_WALK_THREADS, ANN_WALK_BLOCKS_PER_M
             job.avoided = search.avoided[blockIdx.x];
     }
     __syncthreads();
-    ann_walk(job);
+    ann_walk<false>(job);
 }
 
 static void lay_out(GraphSearch *search, AnnArena *arena)

@@ -10,9 +10,6 @@
 #include "queue.cuh"
 #include "team.cuh"
 
-/* Two would spill registers, and their shared memory leaves little cache to spill into. */
-constexpr uint32_t ANN_WALK_BLOCKS_PER_MULTIPROCESSOR = 1;
-
 struct AnnWalkJob {
     AnnGraph graph; /* with a degree of 0, every live row is scored and nothing is walked */
     AnnWalk walk;
@@ -70,6 +67,7 @@ struct AnnStepCounts {
 
 struct AnnWalker {
     const AnnWalkJob &job;
+    const bool may_have_team; /* a constant, so that other kernels have no code for one */
     AnnStepCounts &counts;
     uint64_t *found;
     uint32_t *rows;
@@ -139,7 +137,7 @@ static __device__ __forceinline__ void ann_walk_score(AnnWalker *walker)
     const AnnGraph &graph = walker->job.graph;
 
     /* On a busy card, rows fetched early would only push each other out of the cache. */
-    if (walker->job.team.size > 1)
+    if (walker->may_have_team && walker->job.team.size > 1)
         ann_walk_prefetch_rows(*walker);
     ann_sum_rows(
         graph.flat, walker->job.score, walker->query, [&](uint32_t i) { return walker->rows[i]; },
@@ -181,14 +179,14 @@ static __device__ __forceinline__ void ann_walk_merge(AnnWalker *walker)
     const AnnTeam &team = walker->job.team;
     uint32_t n = walker->counts.n_found;
 
-    if (team.size > 1) {
+    if (walker->may_have_team && team.size > 1) {
         ann_team_write(team, ++walker->tag, walker->found, n);
         ann_team_read(team, walker->tag, walker->found + n, ANN_STEP_ROWS - n,
                       &walker->counts.n_received);
         __syncthreads();
         n = min(n + walker->counts.n_received, ANN_STEP_ROWS);
     }
-    ann_beam_merge(&walker->beam, walker->found, n);
+    ann_beam_merge(&walker->beam, walker->found, walker->rows, n);
     ann_walk_trim(walker);
     if (threadIdx.x == 0)
         walker->counts = {};
@@ -324,7 +322,7 @@ static inline __device__ void ann_walk_write_hits(const AnnWalker &walker)
 }
 
 /* The job is in shared memory, beside ann_walk_shared_bytes() of dynamic shared memory. */
-static __device__ __forceinline__ void ann_walk(const AnnWalkJob &job)
+template <bool MAY_HAVE_TEAM> static __device__ __forceinline__ void ann_walk(const AnnWalkJob &job)
 {
     extern __shared__ uint4 ann_walk_memory[];
     __shared__ AnnStepCounts counts;
@@ -333,6 +331,7 @@ static __device__ __forceinline__ void ann_walk(const AnnWalkJob &job)
     uint32_t query_bytes = ann_flat_width(&job.graph.flat) * sizeof(float);
     uint32_t seen_offset = ann_walk_seen_offset(job);
     AnnWalker walker = {job,
+                        MAY_HAVE_TEAM,
                         counts,
                         (uint64_t *)memory,
                         (uint32_t *)(memory + ANN_STEP_ROWS * sizeof(uint64_t)),
@@ -350,6 +349,7 @@ static __device__ __forceinline__ void ann_walk(const AnnWalkJob &job)
     ann_seen_clear(&walker.seen);
     walker.query_norm =
         ann_query_norm(job.graph.flat, ann_load_planes(walker.query, job.graph.flat, job.query));
+    ann_narrow_planes(&walker.query, job.graph.flat, job.score, job.estimates);
     for (uint32_t stage = 0; stage < n_stages; stage++) {
         if (stage == 0)
             ann_offer_start(&offer, job.graph);
