@@ -1,6 +1,9 @@
 /*
  * Exact search. One pass of tensor-core products keeps only the lowest key of each group of 32
  * rows. The k best rows lie in the k groups with the lowest minima, which are then scored again.
+ *
+ * Against rows of bytes, a query is two vectors of bytes: the high and low digits of its elements.
+ * They are neighbours in a tile, so one thread gets both products.
  */
 #include <cuda_fp16.h>
 
@@ -10,15 +13,19 @@
 
 constexpr uint32_t GROUP_ROWS = 32;
 constexpr uint32_t PACK_THREADS = 256;
+constexpr uint32_t MOST_LINES = 128; /* of queries in a tile */
+constexpr float LOW_DIGIT = 0x1p-14F;
 
 /* Scoring this many groups outright is quicker than two more launches to choose among them. */
 constexpr size_t FEW_GROUPS = 256;
 
 /* The first two stream rows at memory bandwidth. The third is bound by the tensor cores. */
-using FewQueriesTile = AnnHalfTile<128, 16, 32, 16, 4>;
-using SomeQueriesTile = AnnHalfTile<128, 64, 32, 64, 3>;
-using ManyQueriesTile = AnnHalfTile<128, 128, 32, 128, 3>;
-using GroupTile = AnnHalfTile<GROUP_ROWS, 16, GROUP_ROWS, 16, 4>;
+template <AnnEncoding E> using FewQueriesTile = AnnHalfTile<E, 128, 16, 32, 16, 4>;
+template <AnnEncoding E> using SomeQueriesTile = AnnHalfTile<E, 128, 64, 32, 64, 3>;
+template <AnnEncoding E> using ManyQueriesTile = AnnHalfTile<E, 128, MOST_LINES, 32, MOST_LINES, 3>;
+template <AnnEncoding E> using GroupTile = AnnHalfTile<E, GROUP_ROWS, 16, GROUP_ROWS, 16, 4>;
+
+template <AnnEncoding E> constexpr uint32_t QUERY_LINES = E == ANN_ENCODING_BYTES ? 2 : 1;
 
 struct __align__(16) QueryTerms
 {
@@ -32,7 +39,7 @@ struct FlatSearch {
     AnnFlat flat;
     uint32_t n_groups;
     uint32_t n_chosen;       /* the groups scored row by row for each query, perhaps all */
-    uint16_t *query_halves;  /* [n_queries][stride] */
+    uint16_t *query_codes;   /* [n_queries][stride] */
     QueryTerms *query_terms; /* [n_queries], and room for a tile to read beyond */
     uint32_t *minima;        /* [n_queries][n_groups] */
     uint64_t *chosen;        /* [n_queries][n_chosen], candidates whose ids are groups */
@@ -46,8 +53,27 @@ struct Packed {
     float error;
 };
 
+/* Stores element i, of magnitude below 1, and returns what is left of it. */
+template <AnnEncoding E>
+static __device__ float store_element(uint16_t *codes, uint32_t dims, uint32_t i, float value)
+{
+    if constexpr (E == ANN_ENCODING_BYTES) {
+        int whole = __float2int_rn(value / LOW_DIGIT);
+
+        ((int8_t *)codes)[i] = (int8_t)((whole + 128) >> 8);
+        ((int8_t *)codes)[ann_flat_stride(dims) + i] = (int8_t)whole;
+        return whole * LOW_DIGIT;
+    } else {
+        __half half = __float2half_rn(value);
+
+        codes[i] = __half_as_ushort(half);
+        return __half2float(half);
+    }
+}
+
 /* One block packs one vector. */
-static __device__ Packed pack_vector(uint16_t *halves, const float *vector, uint32_t dims)
+template <AnnEncoding E>
+static __device__ Packed pack_vector(uint16_t *codes, const float *vector, uint32_t dims)
 {
     float peak = 0;
     double norm2 = 0, error2 = 0;
@@ -62,10 +88,8 @@ static __device__ Packed pack_vector(uint16_t *halves, const float *vector, uint
 #pragma unroll 4
     for (uint32_t i = threadIdx.x; i < ann_flat_stride(dims); i += blockDim.x) {
         float value = i < dims ? vector[i] : 0;
-        __half half = __float2half_rn(value * inverse);
-        double lost = value - (double)__half2float(half) * scale;
+        double lost = value - (double)store_element<E>(codes, dims, i, value * inverse) * scale;
 
-        halves[i] = __half_as_ushort(half);
         norm2 += (double)value * value;
         error2 += lost * lost;
     }
@@ -77,7 +101,8 @@ static __global__ void pack_rows_kernel(uint16_t *halves, AnnFlatTerms *terms, c
                                         uint32_t dims)
 {
     size_t row = blockIdx.x;
-    Packed packed = pack_vector(halves + row * ann_flat_stride(dims), rows + row * dims, dims);
+    Packed packed = pack_vector<ANN_ENCODING_HALVES>(halves + row * ann_flat_stride(dims),
+                                                     rows + row * dims, dims);
 
     if (threadIdx.x == 0)
         terms[row] = {(float)packed.norm2, packed.scale, packed.error};
@@ -96,12 +121,12 @@ void ann_cuda_flat_pack(AnnQueue *queue, const AnnFlat *flat, uint32_t first_row
                    flat->dims);
 }
 
-static __global__ void pack_queries_kernel(FlatSearch search)
+template <AnnEncoding E> static __global__ void pack_queries_kernel(FlatSearch search)
 {
     size_t query = blockIdx.x;
     uint32_t dims = search.flat.dims;
-    Packed packed = pack_vector(search.query_halves + query * ann_flat_stride(dims),
-                                search.pass.queries + query * dims, dims);
+    Packed packed = pack_vector<E>(search.query_codes + query * ann_flat_stride(dims),
+                                   search.pass.queries + query * dims, dims);
 
     /* The extra error covers a product that underflows when the query's scale is put back. */
     if (threadIdx.x == 0)
@@ -125,12 +150,28 @@ template <typename Tile>
 static __device__ Tile multiply(const FlatSearch &search, uint32_t first_row, uint32_t first_query,
                                 uint32_t n_queries)
 {
-    size_t stride = ann_flat_stride(search.flat.dims);
+    constexpr uint32_t LINES = QUERY_LINES<Tile::ENCODING>;
+    size_t width = ann_flat_stride(search.flat.dims), stride = width / LINES;
 
     return ann_half_products<Tile>(
         AnnHalfVectors{(const uint16_t *)search.flat.codes + first_row * stride,
                        search.flat.n_rows - first_row},
-        AnnHalfVectors{search.query_halves + first_query * stride, n_queries}, stride);
+        AnnHalfVectors{search.query_codes + first_query * width, n_queries * LINES}, stride);
+}
+
+/* These two are as a tile's own, but count queries and not lines. */
+template <typename Tile> static __device__ uint32_t query_of(uint32_t j)
+{
+    return Tile::query(j * QUERY_LINES<Tile::ENCODING>) / QUERY_LINES<Tile::ENCODING>;
+}
+
+template <typename Tile>
+static __device__ float product_of(const Tile &tile, uint32_t i, uint32_t j)
+{
+    if constexpr (Tile::ENCODING == ANN_ENCODING_BYTES)
+        return fmaf(tile.product(i, 2 * j), 256, tile.product(i, 2 * j + 1)) * LOW_DIGIT;
+    else
+        return tile.product(i, j);
 }
 
 /*
@@ -174,7 +215,8 @@ static __device__ __forceinline__ void store_minima(const FlatSearch &search, co
                                                     uint32_t first_row, uint32_t first_query,
                                                     uint32_t first)
 {
-    constexpr uint32_t OWN_ROWS = GROUP_ROWS / 8, OWN_QUERIES = Tile::WARP_QUERIES / 4;
+    constexpr uint32_t OWN_ROWS = GROUP_ROWS / 8;
+    constexpr uint32_t OWN_QUERIES = Tile::WARP_QUERIES / 4 / QUERY_LINES<Tile::ENCODING>;
     uint32_t group = (first_row + Tile::row(first)) / GROUP_ROWS;
     const QueryTerms *queries = search.query_terms + first_query;
     AnnFlatTerms rows[OWN_ROWS];
@@ -185,20 +227,20 @@ static __device__ __forceinline__ void store_minima(const FlatSearch &search, co
         rows[i] = load_terms(search, first_row + Tile::row(first + i));
 #pragma unroll
     for (uint32_t j = 0; j < OWN_QUERIES; j++) {
-        QueryTerms query = queries[Tile::query(j)];
+        QueryTerms query = queries[query_of<Tile>(j)];
 
         lowest[j] = NAN;
 #pragma unroll
         for (uint32_t i = 0; i < OWN_ROWS; i++)
-            lowest[j] =
-                fminf(lowest[j], bounds(search, query, rows[i], tile.product(first + i, j)).key);
+            lowest[j] = fminf(lowest[j],
+                              bounds(search, query, rows[i], product_of(tile, first + i, j)).key);
     }
 
     uint32_t first_kept = fold_lanes<OWN_QUERIES>(lowest);
 
 #pragma unroll
     for (uint32_t j = 0; j < ANN_DIV_CEIL(OWN_QUERIES, 8); j++) {
-        size_t query = first_query + Tile::query(first_kept + j);
+        size_t query = first_query + query_of<Tile>(first_kept + j);
 
         if (query < search.pass.n_queries && group < search.n_groups)
             search.minima[query * search.n_groups + group] = ann_key(lowest[j]);
@@ -209,9 +251,10 @@ static __device__ __forceinline__ void store_minima(const FlatSearch &search, co
 template <typename Tile, AnnScore SCORE>
 static __global__ void __launch_bounds__(Tile::THREADS) group_minima_kernel(FlatSearch search)
 {
-    uint32_t query_tiles = ANN_DIV_CEIL(search.pass.n_queries, Tile::QUERIES);
+    constexpr uint32_t QUERIES = Tile::QUERIES / QUERY_LINES<Tile::ENCODING>;
+    uint32_t query_tiles = ANN_DIV_CEIL(search.pass.n_queries, QUERIES);
     uint32_t first_row = blockIdx.x / query_tiles * Tile::ROWS;
-    uint32_t first_query = blockIdx.x % query_tiles * Tile::QUERIES;
+    uint32_t first_query = blockIdx.x % query_tiles * QUERIES;
 
     /* As a constant, it takes the other score's arithmetic out of the unrolled epilogue. */
     search.pass.score = SCORE;
@@ -242,7 +285,8 @@ static __global__ void __launch_bounds__(ANN_SELECT_THREADS, 1)
 }
 
 /* One warp scores one group for one query. */
-static __global__ void __launch_bounds__(GroupTile::THREADS) score_groups_kernel(FlatSearch search)
+template <typename Tile>
+static __global__ void __launch_bounds__(Tile::THREADS) score_groups_kernel(FlatSearch search)
 {
     __shared__ float products[GROUP_ROWS];
     uint32_t query = blockIdx.y;
@@ -256,12 +300,12 @@ static __global__ void __launch_bounds__(GroupTile::THREADS) score_groups_kernel
     bool live = is_live(search, row);
     AnnFlatTerms terms = search.flat.terms[min(row, search.flat.n_rows - 1)];
     QueryTerms query_terms = search.query_terms[query];
-    GroupTile tile = multiply<GroupTile>(search, group * GROUP_ROWS, query, 1);
+    Tile tile = multiply<Tile>(search, group * GROUP_ROWS, query, 1);
 
 #pragma unroll
     for (uint32_t i = 0; i < GROUP_ROWS / 8; i++)
-        if (GroupTile::query(0) == 0)
-            products[GroupTile::row(i)] = tile.product(i, 0);
+        if (Tile::query(0) == 0)
+            products[Tile::row(i)] = product_of(tile, i, 0);
     __syncwarp();
 
     float key = bounds(search, query_terms, terms, products[ann_lane()]).key;
@@ -292,8 +336,8 @@ static void lay_out(FlatSearch *search, AnnArena *arena)
     bool scores_all = n * search->n_groups <= FEW_GROUPS;
 
     search->n_chosen = scores_all ? search->n_groups : ANN_MIN(search->pass.k, search->n_groups);
-    search->query_halves = ann_arena_take<uint16_t>(arena, n * ann_flat_stride(search->flat.dims));
-    search->query_terms = ann_arena_take<QueryTerms>(arena, n + ManyQueriesTile::QUERIES);
+    search->query_codes = ann_arena_take<uint16_t>(arena, n * ann_flat_stride(search->flat.dims));
+    search->query_terms = ann_arena_take<QueryTerms>(arena, n + MOST_LINES);
     search->minima = ann_arena_take<uint32_t>(arena, n * search->n_groups);
     search->chosen = ann_arena_take<uint64_t>(arena, n * search->n_chosen);
     search->candidates = ann_arena_take<uint64_t>(arena, n * search->n_chosen * GROUP_ROWS);
@@ -302,39 +346,49 @@ static void lay_out(FlatSearch *search, AnnArena *arena)
 
 template <typename Tile> static void launch_minima(AnnQueue *queue, const FlatSearch &search)
 {
-    uint32_t blocks = ANN_DIV_CEIL(search.n_groups, Tile::ROWS / GROUP_ROWS) *
-                      ANN_DIV_CEIL(search.pass.n_queries, Tile::QUERIES);
+    uint32_t blocks =
+        ANN_DIV_CEIL(search.n_groups, Tile::ROWS / GROUP_ROWS) *
+        ANN_DIV_CEIL(search.pass.n_queries * QUERY_LINES<Tile::ENCODING>, Tile::QUERIES);
     auto kernel = search.pass.score == ANN_SCORE_L2 ? group_minima_kernel<Tile, ANN_SCORE_L2>
                                                     : group_minima_kernel<Tile, ANN_SCORE_DOT>;
 
     ann_launch_early(queue, kernel, {blocks, Tile::THREADS, Tile::SHARED_BYTES}, search);
 }
 
-static void launch_search(AnnQueue *queue, const FlatSearch &search)
+template <AnnEncoding E> static void launch_kernels(AnnQueue *queue, const FlatSearch &search)
 {
     uint32_t n = search.pass.n_queries;
     AnnGrid selection = {n, ann_select_threads(n, search.pass.k)};
 
-    ann_launch(queue, pack_queries_kernel, {n, PACK_THREADS}, search);
+    ann_launch(queue, pack_queries_kernel<E>, {n, PACK_THREADS}, search);
     if (search.n_chosen < search.n_groups) {
-        if (n <= FewQueriesTile::QUERIES)
-            launch_minima<FewQueriesTile>(queue, search);
-        else if (n <= SomeQueriesTile::QUERIES)
-            launch_minima<SomeQueriesTile>(queue, search);
+        if (n * QUERY_LINES<E> <= FewQueriesTile<E>::QUERIES)
+            launch_minima<FewQueriesTile<E>>(queue, search);
+        else if (n * QUERY_LINES<E> <= SomeQueriesTile<E>::QUERIES)
+            launch_minima<SomeQueriesTile<E>>(queue, search);
         else
-            launch_minima<ManyQueriesTile>(queue, search);
+            launch_minima<ManyQueriesTile<E>>(queue, search);
         ann_launch_early(queue, choose_groups_kernel, selection, search);
     }
-    ann_launch_early(queue, score_groups_kernel,
-                     {{search.n_chosen, n}, GroupTile::THREADS, GroupTile::SHARED_BYTES}, search);
+    ann_launch_early(queue, score_groups_kernel<GroupTile<E>>,
+                     {{search.n_chosen, n}, GroupTile<E>::THREADS, GroupTile<E>::SHARED_BYTES},
+                     search);
     ann_launch_early(queue, flat_hits_kernel, selection, search);
+}
+
+static void launch_search(AnnQueue *queue, const FlatSearch &search)
+{
+    if (search.flat.encoding == ANN_ENCODING_BYTES)
+        launch_kernels<ANN_ENCODING_BYTES>(queue, search);
+    else
+        launch_kernels<ANN_ENCODING_HALVES>(queue, search);
 }
 
 AnnStatus ann_cuda_flat_search(AnnQueue *queue, const AnnFlat *flat, const AnnBatch *batch)
 {
     FlatSearch search = {};
 
-    if (flat->encoding != ANN_ENCODING_HALVES || batch->score == ANN_SCORE_L1)
+    if (flat->encoding > ANN_ENCODING_BYTES || batch->score == ANN_SCORE_L1 || batch->estimates)
         return ann_cuda_scan_search(queue, flat, batch);
     search.flat = *flat;
     search.n_groups = ANN_DIV_CEIL((size_t)flat->n_rows, GROUP_ROWS);

@@ -2,11 +2,13 @@
  * A block's tile of fp16 products on the tensor cores, summed in float32. Every shape does the same
  * arithmetic in the same order, so a product does not depend on the shape that computed it.
  *
- * Bit strings are laid out in registers as halves are, so the same tile counts their common ones.
- * Its sums are then integers in the floats' place.
+ * Bytes and bit strings are laid out in registers as halves are, so the same tile multiplies those
+ * and counts the common ones of these, in integers. Strides still count halves.
  */
 #ifndef ANN_CUDA_HALF_TILE_CUH
 #define ANN_CUDA_HALF_TILE_CUH
+
+#include <type_traits>
 
 #include "block.cuh"
 #include "device/device.h"
@@ -18,9 +20,12 @@ constexpr uint32_t ANN_CHUNK_HALVES = 8;
 constexpr uint32_t ANN_LINE_BYTES = ANN_LINE_CHUNKS * sizeof(uint4);
 constexpr uint32_t ANN_LINE_HALVES = ANN_LINE_CHUNKS * ANN_CHUNK_HALVES;
 
-template <uint32_t ROWS_, uint32_t QUERIES_, uint32_t WARP_ROWS_, uint32_t WARP_QUERIES_,
-          uint32_t STAGES_>
+template <AnnEncoding ENCODING_, uint32_t ROWS_, uint32_t QUERIES_, uint32_t WARP_ROWS_,
+          uint32_t WARP_QUERIES_, uint32_t STAGES_>
 struct AnnHalfTile {
+    using Sum = std::conditional_t<ENCODING_ == ANN_ENCODING_HALVES, float, int>;
+
+    static constexpr AnnEncoding ENCODING = ENCODING_;
     static constexpr uint32_t ROWS = ROWS_;
     static constexpr uint32_t QUERIES = QUERIES_;
     static constexpr uint32_t WARP_ROWS = WARP_ROWS_;
@@ -30,7 +35,7 @@ struct AnnHalfTile {
     static constexpr uint32_t STAGE_BYTES = (ROWS + QUERIES) * ANN_LINE_BYTES;
     static constexpr uint32_t SHARED_BYTES = STAGES * STAGE_BYTES;
 
-    float sums[WARP_ROWS / 16][WARP_QUERIES / 8][4];
+    Sum sums[WARP_ROWS / 16][WARP_QUERIES / 8][4];
 
     static __device__ uint32_t warp_row()
     {
@@ -55,7 +60,7 @@ struct AnnHalfTile {
 
     __device__ float product(uint32_t i, uint32_t j) const
     {
-        return sums[i / 2][j / 2][i % 2 * 2 + j % 2];
+        return (float)sums[i / 2][j / 2][i % 2 * 2 + j % 2];
     }
 };
 
@@ -124,20 +129,22 @@ static inline __device__ void ann_load_fragments(uint32_t (&to)[4], uint32_t add
                  : "memory");
 }
 
-template <bool IS_BITS>
-static inline __device__ void ann_mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
+template <AnnEncoding ENCODING, typename Sum>
+static inline __device__ void ann_mma(Sum (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
                                       uint32_t b1)
 {
-    if constexpr (IS_BITS)
-        asm("mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc "
-            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+r"((int &)sums[0]), "+r"((int &)sums[1]), "+r"((int &)sums[2]), "+r"((int &)sums[3])
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#define ANN_MMA(kind, place)                                                                       \
+    asm("mma.sync.aligned." kind " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "                 \
+        "{%0, %1, %2, %3};"                                                                        \
+        : place(sums[0]), place(sums[1]), place(sums[2]), place(sums[3])                           \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+    if constexpr (ENCODING == ANN_ENCODING_BITS)
+        ANN_MMA("m16n8k256.row.col.s32.b1.b1.s32.and.popc", "+r");
+    else if constexpr (ENCODING == ANN_ENCODING_BYTES)
+        ANN_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
     else
-        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+        ANN_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+#undef ANN_MMA
 }
 
 template <typename Tile>
@@ -153,7 +160,7 @@ static inline __device__ void ann_load_rows(uint32_t (&rows)[Tile::WARP_ROWS / 1
 }
 
 /* Adds the products over two chunks of a stage. */
-template <bool IS_BITS, typename Tile>
+template <typename Tile>
 static inline __device__ void ann_multiply_chunks(Tile *tile, uint32_t stage, uint32_t chunk)
 {
     uint32_t lane = ann_lane();
@@ -169,22 +176,22 @@ static inline __device__ void ann_multiply_chunks(Tile *tile, uint32_t stage, ui
         ann_load_fragments(queries, query_address + n * 16 * ANN_LINE_BYTES);
 #pragma unroll
         for (uint32_t m = 0; m < Tile::WARP_ROWS / 16; m++) {
-            ann_mma<IS_BITS>(tile->sums[m][2 * n], rows[m], queries[0], queries[1]);
-            ann_mma<IS_BITS>(tile->sums[m][2 * n + 1], rows[m], queries[2], queries[3]);
+            ann_mma<Tile::ENCODING>(tile->sums[m][2 * n], rows[m], queries[0], queries[1]);
+            ann_mma<Tile::ENCODING>(tile->sums[m][2 * n + 1], rows[m], queries[2], queries[3]);
         }
     }
 }
 
 /* These two add the products over a stage, and call `meanwhile` once the tensor cores are busy. */
-template <bool IS_BITS, typename Tile, typename Work>
+template <typename Tile, typename Work>
 static inline __device__ void ann_multiply_by_warps(Tile *tile, uint32_t stage, Work meanwhile)
 {
     __syncthreads();
-    ann_multiply_chunks<IS_BITS>(tile, stage, 0);
+    ann_multiply_chunks(tile, stage, 0);
     meanwhile();
 #pragma unroll
     for (uint32_t chunk = 2; chunk < ANN_LINE_CHUNKS; chunk += 2)
-        ann_multiply_chunks<IS_BITS>(tile, stage, chunk);
+        ann_multiply_chunks(tile, stage, chunk);
 }
 
 template <typename Tile, typename Work>
@@ -209,14 +216,14 @@ static inline __device__ void ann_multiply_by_warpgroups(Tile *tile, uint32_t st
                                   queries + n * ANN_LINE_BYTES + chunk * sizeof(uint4));
     ann_warpgroup_commit();
     meanwhile();
-    ann_warpgroup_await(&tile->sums[0][0][0], sizeof(tile->sums) / sizeof(float));
+    ann_warpgroup_await(&tile->sums[0][0][0], sizeof(tile->sums) / sizeof(typename Tile::Sum));
 }
 
 /* Needs Tile::SHARED_BYTES of dynamic shared memory. */
-template <typename Tile, bool IS_BITS = false, typename Vectors>
+template <typename Tile, typename Vectors>
 static inline __device__ Tile ann_half_products(Vectors rows, Vectors queries, uint32_t stride)
 {
-    constexpr bool BY_WARPGROUPS = ANN_HAS_WARPGROUPS && !IS_BITS &&
+    constexpr bool BY_WARPGROUPS = ANN_HAS_WARPGROUPS && Tile::ENCODING != ANN_ENCODING_BITS &&
                                    Tile::ROWS / Tile::WARP_ROWS == ANN_WARPGROUP_WARPS &&
                                    Tile::WARP_QUERIES % ANN_WARPGROUP_LINES == 0;
     extern __shared__ __align__(1024) uint4 ann_stages[];
@@ -247,7 +254,7 @@ static inline __device__ Tile ann_half_products(Vectors rows, Vectors queries, u
         if constexpr (BY_WARPGROUPS)
             ann_multiply_by_warpgroups(&tile, stage(step), fetch_ahead);
         else
-            ann_multiply_by_warps<IS_BITS>(&tile, stage(step), fetch_ahead);
+            ann_multiply_by_warps(&tile, stage(step), fetch_ahead);
     }
     return tile;
 }

@@ -10,10 +10,12 @@
 #include "queue.cuh"
 
 /* The tile's rows are targets, and its queries are points. */
-using Tile = AnnHalfTile<128, 64, 32, 32, 3>;
+template <AnnEncoding E> using TileOf = AnnHalfTile<E, 128, 128, 32, 64, 3>;
+using Tile = TileOf<ANN_ENCODING_HALVES>;
 
 constexpr uint32_t POINTS = Tile::QUERIES;
 constexpr uint32_t TARGETS = Tile::ROWS;
+constexpr uint32_t OWN_TARGETS = Tile::WARP_ROWS / 8;
 constexpr uint32_t PILE = 512;
 constexpr uint32_t BLOCKS_PER_MULTIPROCESSOR = 2;
 
@@ -29,11 +31,13 @@ struct Pairs {
 struct Block {
     AnnGroup piece;
     uint32_t points[POINTS];
-    AnnFlatTerms point_terms[POINTS];
+    float factors[POINTS]; /* the one term of a point that its scores need */
     float limits[POINTS];
     uint32_t counts[POINTS];
     uint32_t targets[TARGETS];
 };
+
+static_assert(Tile::SHARED_BYTES + sizeof(Block) <= 99 << 10, "the most that some cards have");
 
 /* Reorders a pile so that it holds only its k lowest candidates. Returns the highest of them. */
 static __device__ uint64_t trim_pile(uint64_t *pile, uint32_t count, uint32_t k)
@@ -88,45 +92,56 @@ static __device__ void trim_piles(Block *block, uint64_t *piles, uint32_t k, uin
     __syncwarp();
 }
 
-template <bool IS_BITS>
+template <AnnEncoding E>
 static __device__ __forceinline__ void offer_tile(const AnnPairing &pairing, Block *block,
                                                   uint64_t *piles, uint32_t n_targets)
 {
     const AnnFlat &targets = pairing.targets;
     bool is_own = pairing.points.codes == targets.codes;
-    AnnFlatTerms terms[Tile::WARP_ROWS / 8];
+    AnnScore score = E == ANN_ENCODING_BITS ? pairing.score : ANN_SCORE_L2;
+    AnnFlatTerms terms[OWN_TARGETS];
+    uint32_t rows[OWN_TARGETS];
 
 #pragma unroll
-    for (uint32_t i = 0; i < Tile::WARP_ROWS / 8; i++)
+    for (uint32_t i = 0; i < OWN_TARGETS; i++)
         terms[i] = targets.terms[block->targets[Tile::row(i)]];
 
-    Tile tile = ann_half_products<Tile, IS_BITS>(
+    auto tile = ann_half_products<TileOf<E>>(
         AnnListedVectors{(const uint16_t *)targets.codes, block->targets},
         AnnListedVectors{(const uint16_t *)pairing.points.codes, block->points},
         ann_flat_row_bytes(&targets) / sizeof(uint16_t));
 
 #pragma unroll
+    for (uint32_t i = 0; i < OWN_TARGETS; i++)
+        rows[i] = block->targets[Tile::row(i)];
+#pragma unroll
     for (uint32_t j = 0; j < Tile::WARP_QUERIES / 4; j++) {
         uint32_t point = Tile::query(j);
-        AnnFlatTerms own = block->point_terms[point];
-        float limit = block->limits[point];
+        uint32_t row = block->points[point];
+        AnnFlatTerms own = {block->factors[point], block->factors[point], 0};
+        float limit = block->limits[point], scores[OWN_TARGETS], lowest = NAN;
 
 #pragma unroll
-        for (uint32_t i = 0; i < Tile::WARP_ROWS / 8; i++) {
-            float product =
-                IS_BITS ? (float)__float_as_int(tile.product(i, j)) : tile.product(i, j);
-            float score =
-                ann_pair_score(IS_BITS ? pairing.score : ANN_SCORE_L2, own, terms[i], product);
-
-            if (!(score <= limit) || Tile::row(i) >= n_targets)
-                continue;
-
-            uint32_t row = block->points[point], target = block->targets[Tile::row(i)];
-
-            if (!is_own || row != target)
-                piles[point * PILE + atomicAdd(&block->counts[point], 1)] =
-                    ann_candidate(ann_key(score), ann_pair_order(row, target));
+        for (uint32_t i = 0; i < OWN_TARGETS; i++) {
+            scores[i] = ann_pair_score(score, own, terms[i], tile.product(i, j));
+            if (Tile::row(i) >= n_targets || (is_own && row == rows[i]))
+                scores[i] = NAN;
+            lowest = fminf(lowest, scores[i]);
         }
+        /* Where one is wanted, only the best of a warp's targets needs to go on the pile. */
+        if (pairing.k == 1 && __any_sync(ANN_ALL_LANES, lowest <= limit)) {
+#pragma unroll
+            for (uint32_t distance = 4; distance < ANN_WARP; distance *= 2)
+                lowest = fminf(lowest, __shfl_xor_sync(ANN_ALL_LANES, lowest, distance));
+            limit = lowest < limit ? lowest : limit;
+        }
+        if (!(lowest <= limit))
+            continue;
+#pragma unroll
+        for (uint32_t i = 0; i < OWN_TARGETS; i++)
+            if (scores[i] <= limit)
+                piles[point * PILE + atomicAdd(&block->counts[point], 1)] =
+                    ann_candidate(ann_key(scores[i]), ann_pair_order(row, rows[i]));
     }
 }
 
@@ -180,16 +195,18 @@ static __device__ bool take_piece(const Pairs &pairs, Block *block)
     if (threadIdx.x < POINTS && piece.n_points > 0) {
         uint32_t row =
             listed_row(pairing.point_rows, piece.first_point, piece.n_points, threadIdx.x);
+        AnnFlatTerms terms = pairing.points.terms[row];
 
         block->points[threadIdx.x] = row;
-        block->point_terms[threadIdx.x] = pairing.points.terms[row];
+        block->factors[threadIdx.x] =
+            pairing.score == ANN_SCORE_JACCARD ? terms.norm2 : terms.scale;
         block->limits[threadIdx.x] = threadIdx.x < piece.n_points ? INFINITY : NAN;
         block->counts[threadIdx.x] = 0;
     }
     return piece.n_points > 0;
 }
 
-template <bool IS_BITS>
+template <AnnEncoding E>
 static __global__ void __launch_bounds__(Tile::THREADS, BLOCKS_PER_MULTIPROCESSOR)
     pair_kernel(Pairs pairs)
 {
@@ -210,7 +227,7 @@ static __global__ void __launch_bounds__(Tile::THREADS, BLOCKS_PER_MULTIPROCESSO
                 block.targets[threadIdx.x] = next;
             __syncthreads();
             next = target(first + TARGETS);
-            offer_tile<IS_BITS>(pairing, &block, piles, n_targets - first);
+            offer_tile<E>(pairing, &block, piles, n_targets - first);
             __syncthreads();
             trim_piles(&block, piles, pairing.k, PILE - TARGETS);
         }
@@ -236,8 +253,8 @@ void ann_cuda_pair(AnnQueue *queue, uint32_t *nearest, const AnnPairing *pairing
     pairs.pairing.n_groups = ann_cut_groups(pieces, pairing->groups, pairing->n_groups, POINTS);
     ann_cuda_zero(queue, pairs.next_piece, sizeof(uint32_t));
     ann_launch(queue,
-               pairing->points.encoding == ANN_ENCODING_BITS ? pair_kernel<true>
-                                                             : pair_kernel<false>,
+               pairing->points.encoding == ANN_ENCODING_BITS ? pair_kernel<ANN_ENCODING_BITS>
+                                                             : pair_kernel<ANN_ENCODING_HALVES>,
                {blocks, Tile::THREADS, Tile::SHARED_BYTES}, pairs);
     ann_cuda_finish(queue);
 }
