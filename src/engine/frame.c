@@ -25,17 +25,21 @@ static double dot(const float *a, const float *b, size_t dims)
     return sum;
 }
 
-static float median(float *values, size_t count)
+/* Counting needs no branch, so for a few values it beats sorting. */
+static float median(const float *values, size_t count)
 {
-    for (size_t i = 1; i < count; i++) {
-        float value = values[i];
-        size_t hole = i;
+    for (size_t i = 0; i + 1 < count; i++) {
+        uint32_t n_below = 0;
+        uint32_t n_within = 0;
 
-        for (; hole > 0 && values[hole - 1] > value; hole--)
-            values[hole] = values[hole - 1];
-        values[hole] = value;
+        for (size_t j = 0; j < count; j++) {
+            n_below += values[j] < values[i];
+            n_within += values[j] <= values[i];
+        }
+        if (n_below <= count / 2 && count / 2 < n_within)
+            return values[i];
     }
-    return values[count / 2];
+    return values[ANN_MAX(count, 1) - 1];
 }
 
 double ann_frame_norm(const AnnFrame *frame, const float *vector)
@@ -94,6 +98,7 @@ static void choose_scale(AnnFrame *frame, float *sample, const float *norms2, si
         if (length > 0)
             lengths[count++] = length;
     }
+#pragma omp simd reduction(max : longest2) simdlen(16)
     for (size_t r = 0; r < n_rows; r++)
         longest2 = ANN_MAX(longest2, norms2[r]);
 

@@ -215,6 +215,6 @@ AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params, cons
     /* One more than there are shows the caller that none is left. */
     effort.window = round_count(exact_window(part, k), k, effort.mask.n_ranked + 1);
     effort.exact = true;
-    effort.probe = (AnnProbe){true, part->ivfpq.n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32, 0};
+    effort.probe = ann_exact_probe(part->ivfpq.n_lists);
     return effort;
 }

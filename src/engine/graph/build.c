@@ -8,9 +8,6 @@
 #define LARGE_ROWS 200000
 #define SMALL_DEGREE 32
 #define LARGE_DEGREE 48
-/* Elements multiplied between checks for cancellation: under a second on a CPU, and on a GPU. */
-#define CPU_WORK_PER_STEP ((size_t)1 << 36)
-#define GPU_WORK_PER_STEP ((size_t)1 << 41)
 #define PIECE_POINTS 1024
 
 static AnnEncoding choose_encoding(AnnMetric metric, AnnQuantization wanted)
@@ -64,8 +61,7 @@ AnnStatus ann_graph_pair(const AnnGraphBuild *build, uint32_t *nearest, AnnPairi
     ANN_SCOPED AnnScope scope = {.queue = queue};
     size_t n_pieces = ann_cut_groups(NULL, pairing.groups, pairing.n_groups, PIECE_POINTS);
     AnnGroup *pieces = ann_scope_host(&scope, sizeof(AnnGroup) * n_pieces);
-    size_t most_pairs = (queue->device->is_gpu ? GPU_WORK_PER_STEP : CPU_WORK_PER_STEP) /
-                        ANN_MAX(pairing.points.dims, 128);
+    size_t most_pairs = ann_work_per_poll(queue) / ANN_MAX(pairing.points.dims, 128);
 
     if (!pieces)
         return queue->error.status;

@@ -235,6 +235,7 @@ static bool try_beam(Trial *trial, uint32_t beam)
     if (ann_sample_search(sample, search_piece, trial, &batch))
         return false;
     measure_margins(trial, &batch);
+#pragma omp parallel for schedule(dynamic, 8) if (batch.n_queries * beam >= 16 * ANN_PARALLEL_ROWS)
     for (size_t q = 0; q < batch.n_queries; q++) {
         if (truth.twins[q].is_unfit)
             remove_twins(batch.hits + q * beam, beam, &truth.twins[q]);

@@ -68,8 +68,6 @@ static const float *train_centroids(AnnScope *scope, AnnGraphBuild *build)
 
     AnnGroup whole = {0, (size_t)TRAINING_ROWS_PER_CELL * n_cells, 0, n_cells};
     const float *points = gather_points(scope, sample, whole.n_points);
-    AnnFlat halves = ann_scope_pack(scope, points, build->space.dims, (uint32_t)whole.n_points,
-                                    ANN_ENCODING_HALVES);
     AnnKmeans kmeans = {
         .centroids = ann_scope_device(scope, bytes),
         .points = points,
@@ -78,7 +76,7 @@ static const float *train_centroids(AnnScope *scope, AnnGraphBuild *build)
         .groups = &whole,
         .n_groups = 1,
         .balanced = true,
-        .halves = &halves,
+        .is_rough = true,
         .cancelled = sample->cancelled,
     };
 
@@ -90,12 +88,9 @@ static const float *train_centroids(AnnScope *scope, AnnGraphBuild *build)
 static AnnFlat make_centroids(AnnScope *scope, AnnGraphBuild *build)
 {
     ANN_SCOPED AnnScope inner = {.queue = build->queue};
-    AnnFlat flat =
-        ann_scope_flat(scope, build->space.dims, build->shape->n_cells, build->space.encoding);
 
-    build->queue->device->flat_pack(build->queue, &flat, 0, train_centroids(&inner, build),
-                                    flat.n_rows);
-    return flat;
+    return ann_scope_pack(scope, train_centroids(&inner, build), build->space.dims,
+                          build->shape->n_cells, build->space.encoding);
 }
 
 static uint32_t choose_fanout(const AnnGraphBuild *build)

@@ -9,7 +9,6 @@
 #include "protocol/prefetch.h"
 
 #define RUN_ROWS 16
-#define PARALLEL_ROWS 8192
 
 typedef struct Reach {
     uint32_t *edges;
@@ -76,7 +75,7 @@ static void follow_run(Reach *reach, size_t first, size_t end)
 static void spread(Reach *reach)
 {
     for (size_t end; reach->n_followed < (end = reach->n_reached); reach->n_followed = end) {
-#pragma omp parallel for schedule(dynamic, 64) if (end - reach->n_followed >= PARALLEL_ROWS)
+#pragma omp parallel for schedule(dynamic, 64) if (end - reach->n_followed >= ANN_PARALLEL_ROWS)
         for (size_t first = reach->n_followed; first < end; first += RUN_ROWS)
             follow_run(reach, first, ANN_MIN(first + RUN_ROWS, end));
     }

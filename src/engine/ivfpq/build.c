@@ -41,7 +41,10 @@ static AnnStatus store_tids(const AnnPqBuild *build, const AnnTid *tids)
     ANN_SCOPED AnnScope scope = {.queue = queue};
     AnnTid *sorted = ann_scope_host(&scope, sizeof(AnnTid) * build->n_rows);
 
-    for (size_t i = 0; sorted && i < build->n_rows; i++)
+    if (!sorted)
+        return queue->error.status;
+#pragma omp parallel for if (build->n_rows >= ANN_PARALLEL_ROWS)
+    for (size_t i = 0; i < build->n_rows; i++)
         sorted[i] = tids[build->order[i]];
     queue->device->upload(queue, ann_segment_section(build->segment, build->segment->layout.tids),
                           sorted, sizeof(AnnTid) * build->n_rows);

@@ -16,7 +16,6 @@ static void run_trial(AnnScope *scope, const AnnPqBuild *build, const AnnFlat *f
     AnnCalibration *calibration = &build->segment->info.calibration;
     AnnSample sample = ann_trial_sample(build);
 
-    trial->margins = ann_scope_host(scope, sizeof(float) * build->shape->n_lists);
     if (ann_truth_find(scope, &sample, flat, ann_calibrated_ks[end - 1], &trial->truth) ||
         ann_trial_rank_neighbours(build, positions, trial))
         return;
@@ -51,7 +50,7 @@ static void measure_exact_windows(AnnPqBuild *build, AnnTrial trial)
 {
     ANN_SCOPED AnnScope scope = {.queue = build->queue};
     AnnCalibration *calibration = &build->segment->info.calibration;
-    AnnProbe probe = {true, build->shape->n_lists, ANN_DTYPE_FP32, ANN_DTYPE_FP32, 0};
+    AnnProbe probe = ann_exact_probe(build->shape->n_lists);
 
     trial.truth.n_queries = EXACT_QUERIES;
 
@@ -72,11 +71,13 @@ AnnStatus ann_ivfpq_calibrate(AnnPqBuild *build)
     AnnFlat flat = ann_sample_pack(&scope, &sample);
     const float *queries = ann_sample_queries(&scope, &sample, build->n_held_out);
     uint32_t *positions = ann_scope_host(&scope, sizeof(uint32_t) * build->n_rows);
+    float *margins = ann_scope_host(&scope, sizeof(float) * build->shape->n_lists);
     uint32_t n_ks = ANN_CALIBRATED_KS;
     float best_recalls[ANN_CALIBRATED_KS] = {0};
 
-    if (!positions)
+    if (!margins)
         return build->queue->error.status;
+#pragma omp parallel for if (build->n_rows >= ANN_PARALLEL_ROWS)
     for (uint32_t i = 0; i < build->n_rows; i++)
         positions[build->order[i]] = i;
     while (n_ks > SHALLOW_KS + 1 && ann_calibrated_ks[n_ks - 1] * DEEP_WINDOW_RATIO > build->n_rows)
@@ -84,8 +85,11 @@ AnnStatus ann_ivfpq_calibrate(AnnPqBuild *build)
     calibration->n_ks = n_ks;
 
     AnnTrial shallow = {{.queries = queries, .n_queries = build->n_held_out},
+                        margins,
+                        .fills_margins = true,
                         .max_window = SHALLOW_WINDOW};
     AnnTrial deep = {{.queries = queries, .n_queries = DEEP_QUERIES},
+                     margins,
                      .max_window = ann_calibrated_ks[n_ks - 1] * DEEP_WINDOW_RATIO};
 
     run_trial(&scope, build, &flat, positions, &shallow, 0, SHALLOW_KS, best_recalls);

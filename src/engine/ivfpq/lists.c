@@ -61,7 +61,8 @@ static AnnStatus split_regions(AnnPqBuild *build, AnnKmeans *kmeans, float *poin
     return build->queue->error.status;
 }
 
-static AnnStatus train_centroids(AnnPqBuild *build, AnnKmeans kmeans)
+/* Returns whether the centroids are far enough apart for rough assignment. */
+static bool train_centroids(AnnPqBuild *build, AnnKmeans kmeans)
 {
     AnnQueue *queue = build->queue;
     ANN_SCOPED AnnScope scope = {.queue = queue};
@@ -76,7 +77,7 @@ static AnnStatus train_centroids(AnnPqBuild *build, AnnKmeans kmeans)
     ann_kmeans_seed(queue, &kmeans, &build->random);
     ann_kmeans_iterate(queue, &kmeans, shape->kmeans_n_iters);
     if (split_regions(build, &kmeans, points, groups))
-        return queue->error.status;
+        return false;
     ann_kmeans_seed(queue, &kmeans, &build->random);
     ann_kmeans_iterate(queue, &kmeans, shape->kmeans_n_iters);
 
@@ -84,7 +85,9 @@ static AnnStatus train_centroids(AnnPqBuild *build, AnnKmeans kmeans)
     whole.n_centroids = shape->n_lists;
     kmeans.groups = &whole;
     kmeans.n_groups = 1;
-    return ann_kmeans_iterate(queue, &kmeans, ANN_DIV_CEIL(shape->kmeans_n_iters, 5));
+    kmeans.is_rough = ann_kmeans_may_be_rough(queue, &kmeans);
+    ann_kmeans_iterate(queue, &kmeans, ANN_DIV_CEIL(shape->kmeans_n_iters, 5));
+    return kmeans.is_rough;
 }
 
 AnnStatus ann_ivfpq_make_lists(AnnPqBuild *build)
@@ -106,7 +109,7 @@ AnnStatus ann_ivfpq_make_lists(AnnPqBuild *build)
         .cancelled = build->cancelled,
     };
 
-    train_centroids(build, kmeans);
+    kmeans.is_rough = train_centroids(build, kmeans);
     ann_kmeans_assign(queue, &kmeans);
     if (queue->device->download(queue, build->lists, kmeans.labels,
                                 sizeof(uint32_t) * build->n_rows))

@@ -119,7 +119,8 @@ static AnnStatus rank_lists(const AnnPqBuild *build, const AnnTrial *trial)
 #pragma omp parallel for schedule(dynamic, 8)
     for (size_t q = 0; q < trial->truth.n_queries; q++)
         rank_query_lists(build, trial, q, scores + q * n_lists, norms2);
-    measure_margins(build, trial, scores);
+    if (trial->fills_margins)
+        measure_margins(build, trial, scores);
     return ANN_OK;
 }
 

@@ -14,7 +14,8 @@
 
 typedef struct AnnTrial {
     AnnTruth truth;
-    float *margins; /* [n_lists]: margins[p - 1] goes with p probes */
+    float *margins;     /* [n_lists]: margins[p - 1] goes with p probes */
+    bool fills_margins; /* trials start with the same queries, so one will do */
     uint32_t max_probes;
     uint32_t max_window;
 } AnnTrial;

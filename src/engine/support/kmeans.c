@@ -1,7 +1,12 @@
 #include "engine/support/kmeans.h"
 
-/* Multiplications between checks for cancellation: under a second on a CPU. */
-#define WORK_PER_STEP ((size_t)1 << 36)
+/* Bounds the memory for points in halves. */
+#define MAX_STEP_ELEMENTS ((size_t)1 << 27)
+#define MIN_STEP_POINTS 8192
+/* Below this, products take less time than comparing them. */
+#define MIN_ROUGH_WIDTH 32
+/* The share of centroids that may be mistaken for others. Copies of one row make a few the same. */
+#define MAX_MISTAKEN_SHARE 0.01
 /* In a balanced run, a cluster gives up its centroid to one that is this many times larger. */
 #define MAX_IMBALANCE 5
 /* How far a moved centroid starts from its new neighbour, as a share of the way to a point. */
@@ -50,6 +55,23 @@ AnnStatus ann_kmeans_seed(AnnQueue *queue, const AnnKmeans *kmeans, AnnRandom *r
     return queue->error.status;
 }
 
+static void assign_roughly(AnnQueue *queue, const AnnKmeans *kmeans, AnnGroup piece)
+{
+    ANN_SCOPED AnnScope scope = {.queue = queue};
+    uint32_t width = kmeans->width;
+    AnnPairing pairing = {
+        .points = ann_scope_pack(&scope, kmeans->points + piece.first_point * width, width,
+                                 (uint32_t)piece.n_points, ANN_ENCODING_HALVES),
+        .targets = ann_scope_pack(&scope, kmeans->centroids, width, piece.n_centroids,
+                                  ANN_ENCODING_HALVES),
+        .groups = &(AnnGroup){0, piece.n_points, 0, piece.n_centroids},
+        .n_groups = 1,
+        .k = 1,
+    };
+
+    queue->device->pair(queue, kmeans->labels + piece.first_point, &pairing);
+}
+
 AnnStatus ann_kmeans_assign(AnnQueue *queue, const AnnKmeans *kmeans)
 {
     const AnnDevice *device = queue->device;
@@ -60,27 +82,43 @@ AnnStatus ann_kmeans_assign(AnnQueue *queue, const AnnKmeans *kmeans)
         return ann_poll(queue, kmeans->cancelled);
     }
 
-    ANN_SCOPED AnnScope scope = {.queue = queue};
     AnnGroup piece = kmeans->groups[0];
     size_t n_points = piece.n_points;
-    size_t step = ANN_MAX(WORK_PER_STEP / piece.n_centroids / kmeans->width, 8192);
-    AnnPairing pairing = {.groups = &piece, .n_groups = 1, .k = 1};
+    size_t n_elements = ANN_MIN(ann_work_per_poll(queue) / piece.n_centroids, MAX_STEP_ELEMENTS);
+    size_t step = ANN_MAX(n_elements / kmeans->width, MIN_STEP_POINTS);
 
-    if (kmeans->halves) {
-        pairing.points = *kmeans->halves;
-        pairing.targets = ann_scope_pack(&scope, kmeans->centroids, kmeans->width,
-                                         piece.n_centroids, ANN_ENCODING_HALVES);
-    }
     for (; piece.first_point < n_points && !ann_poll(queue, kmeans->cancelled);
          piece.first_point += step) {
         piece.n_points = ANN_MIN(step, n_points - piece.first_point);
-        if (kmeans->halves)
-            device->pair(queue, kmeans->labels, &pairing);
+        if (kmeans->is_rough)
+            assign_roughly(queue, kmeans, piece);
         else
             device->assign(queue, kmeans->labels, kmeans->points, kmeans->centroids, kmeans->width,
                            &piece, 1);
     }
     return queue->error.status;
+}
+
+bool ann_kmeans_may_be_rough(AnnQueue *queue, const AnnKmeans *kmeans)
+{
+    if (kmeans->width < MIN_ROUGH_WIDTH)
+        return false;
+
+    ANN_SCOPED AnnScope scope = {.queue = queue};
+    uint32_t count = count_centroids(kmeans);
+    uint32_t n_mistaken = 0;
+    AnnKmeans own = *kmeans;
+
+    own.points = kmeans->centroids;
+    if (!(own.labels = ann_scope_device(&scope, sizeof(uint32_t) * count)))
+        return false;
+    assign_roughly(queue, &own, (AnnGroup){0, count, 0, count});
+
+    const uint32_t *labels = ann_scope_download(&scope, own.labels, sizeof(uint32_t) * count);
+
+    for (uint32_t c = 0; labels && c < count; c++)
+        n_mistaken += labels[c] != c;
+    return n_mistaken <= MAX_MISTAKEN_SHARE * count;
 }
 
 /* Centroid moved[i] goes next to centroid split[i], on the side of point towards[i]. */

@@ -14,8 +14,8 @@ typedef struct AnnKmeans {
     uint32_t n_groups;
     /* Whether to even out the clusters' sizes, as well as to refill empty ones. */
     bool balanced;
-    /* The points again, for one group that needs no more precision than this. May be NULL. */
-    const AnnFlat *halves;
+    /* Whether one group may be assigned by products of halves, which are several times faster. */
+    bool is_rough;
     const atomic_bool *cancelled;
 } AnnKmeans;
 
@@ -24,5 +24,8 @@ AnnStatus ann_kmeans_seed(AnnQueue *queue, const AnnKmeans *kmeans, AnnRandom *r
 AnnStatus ann_kmeans_iterate(AnnQueue *queue, const AnnKmeans *kmeans, uint32_t n_iters);
 /* Labels each point with its nearest centroid. */
 AnnStatus ann_kmeans_assign(AnnQueue *queue, const AnnKmeans *kmeans);
+/* Whether halves can tell one group's centroids apart, as they cannot in tight, distant clusters.
+ */
+bool ann_kmeans_may_be_rough(AnnQueue *queue, const AnnKmeans *kmeans);
 
 #endif

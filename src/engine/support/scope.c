@@ -89,20 +89,13 @@ void *ann_scope_download(AnnScope *scope, const void *from, size_t bytes)
     return scope->queue->device->download(scope->queue, to, from, bytes) ? NULL : to;
 }
 
-AnnFlat ann_scope_flat(AnnScope *scope, uint32_t dims, uint32_t n_rows, AnnEncoding encoding)
+AnnFlat ann_scope_pack(AnnScope *scope, const float *rows, uint32_t dims, uint32_t n_rows,
+                       AnnEncoding encoding)
 {
     AnnFlat flat = {.dims = dims, .n_rows = n_rows, .encoding = encoding};
 
     flat.codes = ann_scope_device(scope, (size_t)n_rows * ann_flat_row_bytes(&flat));
     flat.terms = ann_scope_device(scope, n_rows * sizeof(AnnFlatTerms));
-    return flat;
-}
-
-AnnFlat ann_scope_pack(AnnScope *scope, const float *rows, uint32_t dims, uint32_t n_rows,
-                       AnnEncoding encoding)
-{
-    AnnFlat flat = ann_scope_flat(scope, dims, n_rows, encoding);
-
     scope->queue->device->flat_pack(scope->queue, &flat, 0, rows, n_rows);
     return flat;
 }

@@ -9,6 +9,9 @@
 
 #include "device/device.h"
 
+/* From here on, a host loop that misses the cache for each row is worth sharing out. */
+#define ANN_PARALLEL_ROWS 8192
+
 typedef struct AnnScope {
     AnnQueue *queue;
     struct AnnScopeBlock *blocks;
@@ -23,8 +26,6 @@ void *ann_scope_device(AnnScope *scope, size_t bytes);
 /* Copies in the other kind of memory. */
 void *ann_scope_upload(AnnScope *scope, const void *host_from, size_t bytes);
 void *ann_scope_download(AnnScope *scope, const void *from, size_t bytes);
-/* Room for so many rows, not yet packed. */
-AnnFlat ann_scope_flat(AnnScope *scope, uint32_t dims, uint32_t n_rows, AnnEncoding encoding);
 AnnFlat ann_scope_pack(AnnScope *scope, const float *rows, uint32_t dims, uint32_t n_rows,
                        AnnEncoding encoding);
 void ann_scope_close(AnnScope *scope);
@@ -34,6 +35,12 @@ void *ann_host_resize(AnnQueue *queue, void *block, size_t bytes);
 
 /* The queue's status, after failing it if the flag is set. The flag may be NULL. */
 AnnStatus ann_poll(AnnQueue *queue, const atomic_bool *cancelled);
+
+/* Multiplications that take under a second. */
+static inline size_t ann_work_per_poll(const AnnQueue *queue)
+{
+    return (size_t)1 << (queue->device->is_gpu ? 41 : 36);
+}
 
 static inline AnnRows ann_rows(const float *data, size_t stride, const uint32_t *index)
 {

@@ -94,6 +94,7 @@ static void test_device(const AnnDevice *device)
     printf("parts on %s\n", device_name);
     test_bounds(queue);
     test_recall(queue);
+    test_kmeans(queue);
     test_graphs(queue);
     test_options(queue);
     test_changes(queue);

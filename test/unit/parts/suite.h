@@ -117,6 +117,7 @@ void stop_faults(AnnQueue *queue);
 
 void test_bounds(AnnQueue *queue);
 void test_recall(AnnQueue *queue);
+void test_kmeans(AnnQueue *queue);
 void test_graphs(AnnQueue *queue);
 void test_options(AnnQueue *queue);
 void test_changes(AnnQueue *queue);
