@@ -6,6 +6,7 @@ import pytest
 
 from harness import datasets
 from harness.cluster import scalar
+from harness.plans import explain
 from harness.vectors import literal
 from items import INDEX, METRICS, NORMAL_RECALL, ROWS, WIDTH, Items, sample
 
@@ -49,6 +50,14 @@ def test_quantization(db, quantization, metric):
     assert items.recall(queries[:30], where="id %% 40 = 0") >= NORMAL_RECALL
     db.execute("SET ann.target_recall = 1")
     assert items.recall(queries[:5]) == 1
+
+
+@pytest.mark.parametrize(("quantization", "is_used"), [("int8", True), ("binary", False)])
+def test_exact_search_over_signs_is_left_to_a_sort(db, quantization, is_used):
+    items, queries = build(db, width=200, quantization=quantization)
+    assert INDEX in explain(db, items.query(), literal(queries[0]))
+    db.execute("SET ann.target_recall = 1")
+    assert (INDEX in explain(db, items.query(), literal(queries[0]))) == is_used
 
 
 def test_quantized_indexes_are_smaller(db):

@@ -83,6 +83,8 @@ void ann_cost_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Co
     *startup_cost = path->indexorderbys
                         ? net_startup_cost(root, rel, &prices, cost_of(prices.search_ns))
                         : UNORDERED_COST;
+    if (prices.reads_every_row)
+        *startup_cost += rel->pages * random_page_cost + cost_of(rel->tuples * ANN_CANDIDATE_NS);
     /* The planner overrates sorts, and a small one ends before the engine would have answered. */
     if (!root->parent_root && rel->tuples * prices.vector_ns < SMALL_TABLE_NS)
         *startup_cost += rel->tuples * SORTED_ROW_TUPLES * cpu_tuple_cost;

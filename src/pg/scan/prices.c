@@ -3,6 +3,7 @@
 #include "access/heaptoast.h"
 
 #include "pg/column.h"
+#include "pg/options.h"
 #include "pg/scan/prices.h"
 #include "pg/settings.h"
 
@@ -38,9 +39,15 @@ static double vector_ns(Relation index)
 
 AnnPrices ann_prices(Relation index)
 {
-    if (has_seen_cpu || ann_engine_settings().device == ANN_DEVICE_CPU)
-        return (AnnPrices){vector_ns(index), CPU_SEARCH_NS, CPU_MASKED_SEARCH_NS};
-    return (AnnPrices){vector_ns(index), GPU_SEARCH_NS, GPU_MASKED_SEARCH_NS};
+    bool is_cpu = has_seen_cpu || ann_engine_settings().device == ANN_DEVICE_CPU;
+
+    return (AnnPrices){
+        .vector_ns = vector_ns(index),
+        .search_ns = is_cpu ? CPU_SEARCH_NS : GPU_SEARCH_NS,
+        .masked_search_ns = is_cpu ? CPU_MASKED_SEARCH_NS : GPU_MASKED_SEARCH_NS,
+        .reads_every_row = ann_build_options(index).quantization == ANN_QUANTIZATION_BINARY &&
+                           ann_search_params(index).target_recall >= 1,
+    };
 }
 
 double ann_prices_few_rows(const AnnPrices *prices, double k)

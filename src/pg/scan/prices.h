@@ -17,6 +17,7 @@ typedef struct AnnPrices {
     double vector_ns; /* reading a row's vector and computing its distance */
     double search_ns;
     double masked_search_ns;
+    bool reads_every_row; /* the search is exact, and its codes are too coarse to rule rows out */
 } AnnPrices;
 
 AnnPrices ann_prices(Relation index);
