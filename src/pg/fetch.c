@@ -1,6 +1,5 @@
 #include "postgres.h"
 
-#include "access/visibilitymap.h"
 #include "executor/executor.h"
 #include "utils/snapmgr.h"
 
@@ -42,10 +41,11 @@ bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot 
     return found;
 }
 
-bool ann_fetcher_is_all_visible(AnnFetcher *fetcher, const ItemPointerData *tid)
+bool ann_fetcher_seems_visible(const AnnFetcher *fetcher, const ItemPointerData *tid)
 {
-    return VM_ALL_VISIBLE(fetcher->table_fetch->rel, ItemPointerGetBlockNumberNoCheck(tid),
-                          &fetcher->map_page);
+    BlockNumber block = ItemPointerGetBlockNumberNoCheck(tid);
+
+    return fetcher->visible_ends[block % ANN_VISIBLE_PAGES] == block + 1;
 }
 
 bool ann_fetcher_is_intact(AnnFetcher *fetcher)
@@ -110,6 +110,8 @@ void ann_fetcher_prefetch(AnnFetcher *fetcher, const ItemPointerData *tids, cons
 
         if (buffers[i] == InvalidBuffer)
             PrefetchBuffer(table, MAIN_FORKNUM, block);
+        else if (PageIsAllVisible(BufferGetPage(buffers[i])))
+            fetcher->visible_ends[block % ANN_VISIBLE_PAGES] = block + 1;
         if (!needs_value[i] || fetcher->attribute == 0 || !ann_peek_lock(table, block, buffers[i]))
             continue;
 
@@ -128,8 +130,6 @@ void ann_fetcher_close(AnnFetcher *fetcher)
 {
     if (fetcher->expression_context)
         FreeExprContext(fetcher->expression_context, true);
-    if (BufferIsValid(fetcher->map_page))
-        ReleaseBuffer(fetcher->map_page);
     ann_toast_close(fetcher->toast);
     ExecDropSingleTupleTableSlot(fetcher->slot);
     table_index_fetch_end(fetcher->table_fetch);

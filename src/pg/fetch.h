@@ -7,14 +7,17 @@
 
 #include "pg/toast.h"
 
+#define ANN_VISIBLE_PAGES 256
+
 typedef struct AnnFetcher {
     TupleTableSlot *slot; /* the row last found */
     IndexFetchTableData *table_fetch;
-    Buffer map_page; /* of the visibility map */
     AnnToastReader *toast;
     AttrNumber attribute; /* 0 for an expression */
     ExprState *expression;
     ExprContext *expression_context;
+    /* One more than the numbers of some pages that were peeked at, and were all visible. */
+    BlockNumber visible_ends[ANN_VISIBLE_PAGES];
 } AnnFetcher;
 
 AnnFetcher *ann_fetcher_open(Relation table, Relation index);
@@ -23,8 +26,8 @@ AnnFetcher *ann_fetcher_open(Relation table, Relation index);
  * the index was built may hold another value.
  */
 bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot snapshot);
-/* Whether every snapshot sees all the rows on that page. This one may have been vacuumed away. */
-bool ann_fetcher_is_all_visible(AnnFetcher *fetcher, const ItemPointerData *tid);
+/* A hint from prefetching that every snapshot sees that page's rows. This one may be gone. */
+bool ann_fetcher_seems_visible(const AnnFetcher *fetcher, const ItemPointerData *tid);
 /* Whether a dead row last found still has its TOASTed values. */
 bool ann_fetcher_is_intact(AnnFetcher *fetcher);
 /* The value in the row last found, perhaps TOASTed. Lasts until the next call. */

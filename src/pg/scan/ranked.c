@@ -138,7 +138,7 @@ static bool admit(AnnScan *scan, const AnnCandidate *candidate)
 
         /* The executor looks at the row in any case, so a wrong yes only shortens the window. */
         bool is_taken_to_pass = !settles && !scan->conditions->filter &&
-                                ann_fetcher_is_all_visible(ann_row_fetcher(scan), &row.tid);
+                                ann_fetcher_seems_visible(ann_row_fetcher(scan), &row.tid);
 
         if (!is_taken_to_pass && !ann_row_check(scan, &row, settles))
             return false;
