@@ -49,6 +49,8 @@ static void store_tids(AnnQueue *queue, const AnnBuildInput *input, const AnnSeg
 static AnnStatus build_flat(AnnQueue *queue, const AnnBuildInput *input, const AnnFrame *frame,
                             AnnSegment *segment)
 {
+    if (input->options.quantization == ANN_QUANTIZATION_INT8 && input->kind == ANN_PART_FLAT)
+        segment->info.graph.encoding = ANN_ENCODING_BYTES;
     if (ann_segment_allocate(queue, segment))
         return queue->error.status;
 

@@ -61,9 +61,8 @@ static AnnFlat shape_flat(const AnnSegmentHeader *header, const AnnSegmentInfo *
 {
     return (AnnFlat){.dims = header->dims,
                      .n_rows = header->n_ranked,
-                     .encoding = header->kind == ANN_PART_GRAPH
-                                     ? info->graph.encoding
-                                     : ann_precise_encoding(header->metric)};
+                     .encoding = ann_metric_is_bitwise(header->metric) ? ANN_ENCODING_BITS
+                                                                       : info->graph.encoding};
 }
 
 static AnnLayout lay_out(const AnnSegmentHeader *header, const AnnSegmentInfo *info)
@@ -179,6 +178,7 @@ static AnnStatus read_info(AnnQueue *queue, AnnSegment *segment)
     if (!(isnormal(info->scale) && info->scale > 0) ||
         (header->kind == ANN_PART_IVFPQ &&
          (header->metric > ANN_METRIC_COSINE || !is_valid_ivfpq(info, header->dims))) ||
+        (header->kind == ANN_PART_FLAT && info->graph.encoding > ANN_ENCODING_BYTES) ||
         (header->kind == ANN_PART_GRAPH && !is_valid_graph(info, header)))
         return damaged(queue, "impossible parameters");
     segment->layout = lay_out(header, info);

@@ -45,7 +45,7 @@ typedef struct AnnPqShape {
 typedef struct AnnGraphShape {
     uint32_t degree;
     uint32_t intermediate_degree;
-    uint32_t encoding; /* AnnEncoding */
+    uint32_t encoding; /* AnnEncoding; also that of a flat segment's vectors */
     uint32_t n_cells;
     uint32_t n_roots;
     uint32_t max_entries; /* that there is room for */

@@ -1,6 +1,7 @@
 /* Opening, closing and describing parts. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "device/formulas.h"
 #include "engine/part_state.h"
@@ -136,17 +137,16 @@ static void describe_ivfpq(const AnnPart *part, char *text, size_t size)
 
 static void describe_graph(const AnnPart *part, char *text, size_t size)
 {
-    static const char *const ENCODINGS[] = {"fp16", "int8", "binary", "none"};
     const AnnGraphShape *shape = &part->segment.info.graph;
     AnnEffort usual =
         ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.95F}, NULL);
 
     (void)snprintf(text, size,
                    ", \"graph_degree\": %u, \"intermediate_graph_degree\": %u, "
-                   "\"quantization\": \"%s\", \"usual_itopk_size\": %u, "
+                   "\"usual_itopk_size\": %u, "
                    "\"usual_search_width\": %u, \"usual_window\": %u",
-                   shape->degree, shape->intermediate_degree, ENCODINGS[shape->encoding],
-                   usual.walk.beam, usual.walk.width, usual.window);
+                   shape->degree, shape->intermediate_degree, usual.walk.beam, usual.walk.width,
+                   usual.window);
 }
 
 void ann_part_describe(const AnnPart *part, char *text, size_t size)
@@ -155,12 +155,16 @@ void ann_part_describe(const AnnPart *part, char *text, size_t size)
                                         [ANN_PART_FLAT] = "flat",
                                         [ANN_PART_IVFPQ] = "ivfpq",
                                         [ANN_PART_GRAPH] = "graph"};
+    static const char *const ENCODINGS[] = {"fp16", "int8", "binary", "none"};
     char details[320] = "";
 
     if (part->kind == ANN_PART_IVFPQ)
         describe_ivfpq(part, details, sizeof(details));
+    else if (part->kind != ANN_PART_LOG)
+        (void)snprintf(details, sizeof(details), ", \"quantization\": \"%s\"",
+                       ENCODINGS[part->flat.encoding]);
     if (part->kind == ANN_PART_GRAPH)
-        describe_graph(part, details, sizeof(details));
+        describe_graph(part, details + strlen(details), sizeof(details) - strlen(details));
     (void)snprintf(text, size, "{\"kind\": \"%s\", \"entries\": %u, \"live_rows\": %u%s}",
                    KINDS[part->kind], part->n_entries, ann_part_live_rows(part), details);
 }

@@ -31,6 +31,12 @@ static relopt_enum_elt_def quantizations[] = {{"auto", ANN_QUANTIZATION_AUTO},
                                               {"binary", ANN_QUANTIZATION_BINARY},
                                               {NULL, 0}};
 
+/* An exact search over signs would read most of the table. */
+static relopt_enum_elt_def flat_quantizations[] = {{"auto", ANN_QUANTIZATION_AUTO},
+                                                   {"fp16", ANN_QUANTIZATION_FP16},
+                                                   {"int8", ANN_QUANTIZATION_INT8},
+                                                   {NULL, 0}};
+
 static const relopt_parse_elt ivfpq_fields[] = {
     OPTION(n_lists, RELOPT_TYPE_INT),
     OPTION(pq_dim, RELOPT_TYPE_INT),
@@ -51,8 +57,9 @@ static const relopt_parse_elt cagra_fields[] = {
     OPTION(refine_ratio, RELOPT_TYPE_REAL),
 };
 
-/* It is met by any value. Some frameworks cannot create an index with no option. */
-static const relopt_parse_elt flat_fields[] = {OPTION(target_recall, RELOPT_TYPE_REAL)};
+/* Any target is met. Some frameworks cannot create an index with no option. */
+static const relopt_parse_elt flat_fields[] = {OPTION(quantization, RELOPT_TYPE_ENUM),
+                                               OPTION(target_recall, RELOPT_TYPE_REAL)};
 
 static void define_ivfpq_options(LOCKMODE lock)
 {
@@ -98,6 +105,9 @@ void ann_options_define(void)
     cagra_kind = add_reloption_kind();
     define_ivfpq_options(lock);
     define_cagra_options(lock);
+    add_enum_reloption(flat_kind, "quantization", "How rows are stored", flat_quantizations,
+                       ANN_QUANTIZATION_AUTO, "Valid values are \"auto\", \"fp16\" and \"int8\".",
+                       lock);
     add_real_reloption(ivfpq_kind | cagra_kind | flat_kind, "target_recall",
                        "Default for ann.target_recall", 0, ANN_MIN_TARGET_RECALL, 1, lock);
     add_real_reloption(ivfpq_kind | cagra_kind, "refine_ratio", "Default for ann.refine_ratio", 0,

@@ -13,8 +13,11 @@ PEER = "hnsw"
 OWN_METHODS = ["gpu_ivfpq", "gpu_cagra", "gpu_flat"]
 METHODS = [*OWN_METHODS, PEER]
 # A method with options of its own, which is only built and swept.
-VARIANTS = {f"gpu_cagra-{name}": f"quantization = {name}" for name in ("int8", "binary")}
-EXACT_METHODS = ["gpu_flat"]
+VARIANTS = {
+    name: f"quantization = {name.partition('-')[2]}"
+    for name in ("gpu_cagra-int8", "gpu_cagra-binary", "gpu_flat-int8")
+}
+EXACT_METHODS = ["gpu_flat", "gpu_flat-int8"]
 DEFAULT = "default"
 K = 10
 

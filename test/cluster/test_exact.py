@@ -40,11 +40,21 @@ def draw_vectors(random, type_name):
 
 @pytest.mark.parametrize("case", range(CASES))
 def test_exact_search_equals_a_sort(db, method, case):
+    check_against_a_sort(db, method, case)
+
+
+@pytest.mark.parametrize("case", range(CASES))
+def test_flat_bytes_equal_a_sort(db, case):
+    check_against_a_sort(db, "gpu_flat", CASES + case, quantization="int8")
+
+
+def check_against_a_sort(db, method, case, **options):
     random = np.random.default_rng([case, *method.encode()])
     type_name, metric = random.choice(TYPES), random.choice(METRICS)
     vectors = draw_vectors(random, type_name)
     queries, rows, logged = [*vectors[:3], vectors[-1]], vectors[3:-100], vectors[-100:]
-    items = Items(db, method, str(metric), str(type_name)).create(rows).index().insert(logged)
+    items = Items(db, method, str(metric), str(type_name)).create(rows).index(**options)
+    items.insert(logged)
     db.execute("DELETE FROM items WHERE mod(id, 13) = 0")
     if method not in EXACT_METHODS:
         db.execute("SET ann.target_recall = 1")

@@ -26,6 +26,9 @@ typedef struct Original {
 static Original originals[] = {
     {.kind = ANN_PART_LOG, .metric = ANN_METRIC_L2},
     {.kind = ANN_PART_FLAT, .metric = ANN_METRIC_COSINE},
+    {.kind = ANN_PART_FLAT,
+     .metric = ANN_METRIC_INNER_PRODUCT,
+     .options = {.quantization = ANN_QUANTIZATION_INT8}},
     {.kind = ANN_PART_IVFPQ, .metric = ANN_METRIC_L2, .options = {.pq_dim = 5}},
     {.kind = ANN_PART_IVFPQ,
      .metric = ANN_METRIC_INNER_PRODUCT,

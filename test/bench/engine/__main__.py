@@ -56,7 +56,8 @@ def measure_ann(name: str, folder: Path, true_ids: truth.Ids, options: Options) 
     built, *lines = subprocess.check_output(
         [*map(str, command), *targets],
         cwd=folder,
-        env=Installation.chosen().environment(),
+        # As the server starts its engine.
+        env=Installation.chosen().environment() | {"OMP_WAIT_POLICY": "passive"},
         text=True,
     ).splitlines()
     answers = np.fromfile(folder / "answers", np.uint32).astype(np.int64).reshape(len(lines), -1, K)

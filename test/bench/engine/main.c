@@ -21,7 +21,8 @@
 
 enum {
     K = 10,
-    BLOCK_QUERIES = 1024, /* as a backend sends them */
+    BLOCK_QUERIES = 1024, /* the most that a backend sends */
+    BLOCK_SIZES = 4,
     MOST_THREADS = 16,
     BATCH_RUNS = 3,
     LONE_QUERIES = 301,
@@ -38,6 +39,7 @@ static const Matrix *rows;
 static const Matrix *queries;
 static AnnQueue *queues[MOST_THREADS];
 static AnnPart *part;
+static bool is_coarse;
 static uint32_t (*answers)[K];
 
 static void require(bool is_met, const char *otherwise)
@@ -93,6 +95,7 @@ static double build(AnnPartKind kind, AnnQuantization quantization)
 
     for (uint32_t row = 0; row < rows->count; row++)
         tids[row] = (AnnTid){(uint16_t)(row >> 16), (uint16_t)row, 1};
+    is_coarse = kind == ANN_PART_IVFPQ || quantization > ANN_QUANTIZATION_FP16;
     ann_part_close(queue, part);
     queue->device->upload(queue, input.rows, rows->values, bytes);
 
@@ -119,18 +122,22 @@ static float distance2(const float *a, const float *b)
     return sum;
 }
 
-/* Like a backend, it settles estimates against the float32 rows on the host. */
+/* Like a backend, it settles coarse codes against the float32 rows on the host. */
 static void answer(size_t query, const AnnCandidate *candidates, uint32_t count)
 {
-    float keys[K + 1];
+    float keys[K + 1] = {0};
     uint32_t nearest[K + 1] = {0};
 
     for (uint32_t i = 0; i < count; i++) {
-        uint32_t row = (uint32_t)candidates[i].tid.block_high << 16 | candidates[i].tid.block_low;
-        float key = candidates[i].kind == ANN_CANDIDATE_ESTIMATED
-                        ? distance2(vector_of(queries, query), vector_of(rows, row))
-                        : (candidates[i].lower + candidates[i].upper) / 2;
+        const AnnCandidate *candidate = &candidates[i];
+        uint32_t row = (uint32_t)candidate->tid.block_high << 16 | candidate->tid.block_low;
         uint32_t hole = ANN_MIN(i, K);
+
+        if (i >= K && candidate->kind == ANN_CANDIDATE_BOUNDED && candidate->lower > keys[K - 1])
+            break;
+
+        float key = is_coarse ? sqrtf(distance2(vector_of(queries, query), vector_of(rows, row)))
+                              : (candidate->lower + candidate->upper) / 2;
 
         for (; hole > 0 && keys[hole - 1] > key; hole--) {
             keys[hole] = keys[hole - 1];
@@ -158,17 +165,19 @@ static void search_block(AnnQueue *queue, const AnnEffort *effort, size_t first,
     free(candidates);
 }
 
+/* Large blocks suit a scan, and small ones let the host work while the device does. */
 static double batch_seconds(const AnnEffort *effort, int n_threads)
 {
     double least = INFINITY;
 
-    for (int run = 0; run < BATCH_RUNS; run++) {
+    for (int run = 0; run < BLOCK_SIZES * BATCH_RUNS; run++) {
+        size_t block = BLOCK_QUERIES >> run / BATCH_RUNS;
         int64_t start_ns = ann_clock_ns();
 
 #pragma omp parallel for schedule(static, 1) num_threads(n_threads)
-        for (size_t first = 0; first < queries->count; first += BLOCK_QUERIES)
+        for (size_t first = 0; first < queries->count; first += block)
             search_block(queues[omp_get_thread_num()], effort, first,
-                         (uint32_t)ANN_MIN(queries->count - first, BLOCK_QUERIES));
+                         (uint32_t)ANN_MIN(queries->count - first, block));
         least = fmin(least, seconds_since(start_ns));
     }
     return least;
