@@ -15,7 +15,7 @@
 
 typedef struct CpuDevice {
     AnnDevice base;
-    const AnnKernels *kernels;
+    AnnKernels kernels;
 } CpuDevice;
 
 static const AnnKernels *const LEVELS[] = {
@@ -32,7 +32,7 @@ static CpuDevice devices[N_LEVELS];
 
 const AnnKernels *ann_cpu_kernels(const AnnQueue *queue)
 {
-    return ((const CpuDevice *)queue->device)->kernels;
+    return &((const CpuDevice *)queue->device)->kernels;
 }
 
 static AnnQueue *queue_open(const AnnDevice *device, AnnError *error)
@@ -198,8 +198,12 @@ static void set_up_devices(void)
         *device = OPERATIONS;
         (void)snprintf(device->name, sizeof(device->name), "CPU (%s)", LEVELS[level]->name);
         device->memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-        devices[level].kernels = LEVELS[level];
+        devices[level].kernels = *LEVELS[level];
     }
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx512vbmi"))
+        devices[ANN_SIMD_AVX512].kernels.scan_bytes = NULL;
+#endif
 }
 
 AnnSimd ann_cpu_best_simd(void)

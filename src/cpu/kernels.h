@@ -16,9 +16,11 @@ typedef struct AnnMatrix {
     size_t n_rows;
 } AnnMatrix;
 
-#define ANN_TILE_GROUPS 4
+#define ANN_TILE_GROUPS 8
 /* What narrow_scaled makes of a table's largest entry. */
 #define ANN_SCALED_PEAK 0x1p15F
+#define ANN_BYTE_PEAK 127
+#define ANN_BYTE_ZERO 128
 
 /* Whole groups of interleaved codes, as in AnnIvfPq. Places past n_groups repeat a group. */
 typedef struct AnnCodeTile {
@@ -92,13 +94,20 @@ typedef struct AnnKernels {
     /* sums[r] = the sum over subspaces s of tables[s][code of row r in s] */
     void (*scan)(float *sums, const AnnCodeTile *tile, const float *tables);
     /*
-     * The same for all of a tile's places, with 8-bit codes and entries of units[s] * tables[s].
-     * NULL where it would be no faster.
+     * The same with 8-bit codes and entries of units[s] * tables[s]. It may fill all of a tile's
+     * places. NULL where it would be no faster.
      */
     void (*scan_halves)(float *sums, const AnnCodeTile *tile, const uint16_t *tables,
                         const float *units);
     /* Makes one of its tables, scaled to fit. Returns the unit, which a half of 1 stands for. */
     float (*narrow_scaled)(uint16_t *to, const float *from);
+    /*
+     * Like scan_halves, with entries of unit * (tables[s] - ANN_BYTE_ZERO). There is a table for
+     * every byte of a row's words. NULL where it would be no faster.
+     */
+    void (*scan_bytes)(float *sums, const AnnCodeTile *tile, const uint8_t *tables, float unit);
+    /* Makes one of its tables from halves, which the factor brings within ANN_BYTE_PEAK. */
+    void (*round_to_bytes)(uint8_t *to, const uint16_t *from, float factor);
     /* A bit for each of 32 keys that is at most the limit. */
     uint32_t (*at_most)(const float *keys, float limit);
 } AnnKernels;

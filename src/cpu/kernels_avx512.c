@@ -6,12 +6,18 @@
 
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512vnni")))
 #define INLINE TARGET __attribute__((always_inline)) static inline
+/* device.c withholds these kernels from processors that lack byte permutes. */
+#define VBMI_TARGET __attribute__((target("avx512f,avx512bw,avx512vnni,avx512vbmi")))
 #define LANES 16
 #define QUERY_TILE 4
 #define STRIP_TILE 12
+#define HALVES_GROUPS 4
+/* Words whose looked-up bytes add up within 16 bits. */
+#define SHORT_SUM_WORDS 64
 
 typedef __m512 Floats;
 typedef uint32_t Words __attribute__((vector_size(64)));
+typedef uint16_t Shorts __attribute__((vector_size(64)));
 
 static const Words EVEN_LANES = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
 
@@ -132,12 +138,12 @@ INLINE __m512i load_pairs(const uint32_t *words, uint32_t half)
                                      _mm512_loadu_si512(words + LANES));
 }
 
-/* All the tables overflow the first-level cache, so each is loaded once for the whole tile. */
-TARGET static void scan_halves(float *to, const AnnCodeTile *tile, const uint16_t *tables,
-                               const float *units)
+/* All the tables overflow the first-level cache, so each is loaded once for several groups. */
+INLINE void sum_halves(float *to, const AnnCodeTile *tile, size_t first, const uint16_t *tables,
+                       const float *units)
 {
-    Floats sums[ANN_TILE_GROUPS][2] = {0};
-    __m512i codes[ANN_TILE_GROUPS] = {0};
+    Floats sums[HALVES_GROUPS][2] = {0};
+    __m512i codes[HALVES_GROUPS] = {0};
 
     for (size_t s = 0; s < tile->pq_dim; s++) {
         size_t word = s / 4 * ANN_PQ_GROUP_ROWS;
@@ -146,16 +152,23 @@ TARGET static void scan_halves(float *to, const AnnCodeTile *tile, const uint16_
         for (size_t i = 0; i < 8; i++)
             entries[i] = _mm512_loadu_si512(tables + s * 256 + i * 32);
 #pragma GCC unroll 4
-        for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
+        for (size_t g = 0; g < HALVES_GROUPS; g++) {
             if (s % 2 == 0) {
-                codes[g] = load_pairs(tile->groups[g] + word, s / 2 % 2);
-                __builtin_prefetch(tile->next_groups[g] + s / 2 * LANES);
+                codes[g] = load_pairs(tile->groups[first + g] + word, s / 2 % 2);
+                __builtin_prefetch(tile->next_groups[first + g] + s / 2 * LANES);
             }
             add_entries(sums[g], entries, vec_repeat(units[s]), codes[g]);
             codes[g] = _mm512_srli_epi16(codes[g], 8);
         }
     }
     memcpy(to, sums, sizeof(sums));
+}
+
+TARGET static void scan_halves(float *to, const AnnCodeTile *tile, const uint16_t *tables,
+                               const float *units)
+{
+    for (size_t first = 0; first < tile->n_groups; first += HALVES_GROUPS)
+        sum_halves(to + first * ANN_PQ_GROUP_ROWS, tile, first, tables, units);
 }
 
 TARGET static float narrow_scaled(uint16_t *to, const float *from)
@@ -170,6 +183,74 @@ TARGET static float narrow_scaled(uint16_t *to, const float *from)
     for (size_t i = 0; i < 256; i += LANES)
         vec_store_halves(to + i, vec_load(from + i) * vec_repeat(1 / unit));
     return unit;
+}
+
+/*
+ * Looks up two subspaces for two groups, whose rows take the low and the high bytes of 16-bit
+ * lanes. sums[0] adds up whole lanes and sums[1] their high bytes, to save masking the low ones.
+ */
+VBMI_TARGET static inline void add_bytes(Shorts sums[2], const __m512i entries[8], __m512i first,
+                                         __m512i second)
+{
+    const __mmask64 low = 0x5555555555555555;
+    const __m512i swap = _mm512_set4_epi32(0x0E0F0C0D, 0x0A0B0809, 0x06070405, 0x02030001);
+    __m512i codes[2] = {_mm512_mask_shuffle_epi8(first, ~low, second, swap),
+                        _mm512_mask_shuffle_epi8(second, low, first, swap)};
+
+    for (size_t s = 0; s < 2; s++, entries += 4) {
+        Shorts found = (Shorts)_mm512_mask_blend_epi8(
+            _mm512_movepi8_mask(codes[s]),
+            _mm512_permutex2var_epi8(entries[0], codes[s], entries[1]),
+            _mm512_permutex2var_epi8(entries[2], codes[s], entries[3]));
+
+        sums[0] += found;
+        sums[1] += found >> 8;
+    }
+}
+
+VBMI_TARGET static void scan_bytes(float *to, const AnnCodeTile *tile, const uint8_t *tables,
+                                   float unit)
+{
+    size_t n_words = ann_pq_words(tile->pq_dim, 8);
+    int32_t totals[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS] = {0};
+
+    for (size_t first = 0; first < n_words; first += SHORT_SUM_WORDS) {
+        Shorts sums[ANN_TILE_GROUPS] = {0};
+        uint16_t shorts[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS];
+
+        for (size_t pair = 2 * first; pair < 2 * ANN_MIN(first + SHORT_SUM_WORDS, n_words);
+             pair++) {
+            __m512i entries[8], codes[ANN_TILE_GROUPS];
+
+            for (size_t i = 0; i < 8; i++)
+                entries[i] = _mm512_loadu_si512(tables + pair * 512 + i * 64);
+#pragma GCC unroll 8
+            for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
+                codes[g] = load_pairs(tile->groups[g] + pair / 2 * ANN_PQ_GROUP_ROWS, pair % 2);
+                __builtin_prefetch(tile->next_groups[g] + pair * LANES);
+                if (g % 2 == 1)
+                    add_bytes(sums + g - 1, entries, codes[g - 1], codes[g]);
+            }
+        }
+        for (size_t g = 0; g < ANN_TILE_GROUPS; g += 2)
+            sums[g] -= sums[g + 1] << 8;
+        memcpy(shorts, sums, sizeof(sums));
+        for (size_t g = 0; g < ANN_TILE_GROUPS; g++)
+            for (size_t r = 0; r < ANN_PQ_GROUP_ROWS; r++)
+                totals[g][r] += shorts[g][r];
+    }
+    for (size_t g = 0; g < ANN_TILE_GROUPS; g++)
+        for (size_t r = 0; r < ANN_PQ_GROUP_ROWS; r++)
+            *to++ = unit * (float)(totals[g][r] - (int32_t)n_words * 4 * ANN_BYTE_ZERO);
+}
+
+TARGET static void round_to_bytes(uint8_t *to, const uint16_t *from, float factor)
+{
+    for (size_t i = 0; i < 256; i += LANES) {
+        Floats entries = vec_load_halves(from + i) * factor + ANN_BYTE_ZERO;
+
+        _mm_storeu_si128((void *)(to + i), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(entries)));
+    }
 }
 
 const AnnKernels ann_kernels_avx512 = {
@@ -190,6 +271,8 @@ const AnnKernels ann_kernels_avx512 = {
     .scan = scan,
     .scan_halves = scan_halves,
     .narrow_scaled = narrow_scaled,
+    .scan_bytes = scan_bytes,
+    .round_to_bytes = round_to_bytes,
     .at_most = at_most,
 };
 

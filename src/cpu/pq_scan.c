@@ -4,6 +4,8 @@
  *
  * An exact search needs float32 tables, which are slow to look up in. So where there are tables of
  * halves too, those screen the groups, and only the rows that they cannot rule out are listed.
+ * In a long scan, tables of bytes screen the groups in the same way, and faster. No screen changes
+ * a hit.
  */
 #include "cpu/pq_scan.h"
 
@@ -12,10 +14,15 @@
 #include "cpu/best.h"
 
 #define TILE_ROWS ((size_t)ANN_TILE_GROUPS * ANN_PQ_GROUP_ROWS)
+/* Listed rows lower the limit only once they are scanned, so they do not wait for a whole tile. */
+#define LISTED_ROWS (TILE_ROWS / 2)
 /* Copying more rows of a group costs more than scanning all of it. */
 #define SPARSE_ROWS 6
 /* A screen rules out too little where one row in so many is wanted. */
 #define SCREENED_SHARE 8
+/* Tables of bytes pay once they serve so many rows, and so many for each that is wanted. */
+#define BYTE_SCREEN_ROWS 4096
+#define BYTE_SCREEN_SHARE 64
 #define MAX_CODEWORDS (1 << ANN_MAX_PQ_BITS)
 
 /* The rows that a group, or a single place, has of one list. */
@@ -25,45 +32,55 @@ typedef struct Piece {
     uint32_t live;
 } Piece;
 
-typedef struct Scan {
+struct AnnPqScan {
     AnnPqQuery query;
     size_t n_words;
     float *tables;         /* NULL where halves will do */
     uint16_t *half_tables; /* NULL where they will not, or are no faster */
     float *units;
     float screen_margin; /* how much a sum of halves may fall short */
+    uint8_t *byte_tables;
+    float byte_unit; /* 0 while there is no screen of bytes */
     AnnBest best;
     size_t n_groups;
     Piece groups[2 * ANN_TILE_GROUPS]; /* a tile, and the next for prefetching */
     size_t n_listed;
-    Piece listed[TILE_ROWS];
+    Piece listed[LISTED_ROWS];
     uint32_t *listed_codes;
-} Scan;
+};
 
 static size_t count_entries(const AnnIvfPq *index)
 {
     return (size_t)index->pq_dim << index->pq_bits;
 }
 
+static size_t byte_tables_bytes(const AnnIvfPq *index)
+{
+    return ann_pq_words(index->pq_dim, index->pq_bits) * sizeof(uint32_t) * MAX_CODEWORDS;
+}
+
 size_t ann_pq_scan_bytes(const AnnIvfPq *index, const AnnBatch *batch)
 {
-    return TILE_ROWS * ann_pq_words(index->pq_dim, index->pq_bits) * sizeof(uint32_t) +
-           count_entries(index) * (sizeof(float) + sizeof(uint16_t)) +
+    return ANN_ROUND_UP(sizeof(AnnPqScan), 64) +
+           LISTED_ROWS * ann_pq_words(index->pq_dim, index->pq_bits) * sizeof(uint32_t) +
+           count_entries(index) * (sizeof(float) + sizeof(uint16_t)) + byte_tables_bytes(index) +
            ann_best_bytes(ANN_MIN(batch->k, index->n_rows)) + index->pq_dim * sizeof(float);
 }
 
-static void start_scan(Scan *scan, const AnnPqQuery *query, char *scratch)
+static AnnPqScan *place_scan(const AnnPqQuery *query, char *scratch)
 {
     const AnnIvfPq *index = query->index;
     size_t k = ANN_MIN(query->batch->k, index->n_rows);
     bool exact = query->probe->exact;
+    AnnPqScan *scan = ann_cpu_take(&scratch, ANN_ROUND_UP(sizeof(AnnPqScan), 64));
 
     scan->query = *query;
     scan->n_words = ann_pq_words(index->pq_dim, index->pq_bits);
     scan->n_groups = scan->n_listed = 0;
-    scan->listed_codes = ann_cpu_take(&scratch, TILE_ROWS * scan->n_words * sizeof(uint32_t));
+    scan->listed_codes = ann_cpu_take(&scratch, LISTED_ROWS * scan->n_words * sizeof(uint32_t));
     scan->tables = ann_cpu_take(&scratch, count_entries(index) * sizeof(float));
     scan->half_tables = ann_cpu_take(&scratch, count_entries(index) * sizeof(uint16_t));
+    scan->byte_tables = ann_cpu_take(&scratch, byte_tables_bytes(index));
     scan->best = ann_best_start(ann_cpu_take(&scratch, ann_best_bytes(k)), k);
     scan->units = ann_cpu_take(&scratch, index->pq_dim * sizeof(float));
     if (!query->kernels->scan_halves || index->pq_bits != 8 ||
@@ -71,9 +88,10 @@ static void start_scan(Scan *scan, const AnnPqQuery *query, char *scratch)
         scan->half_tables = NULL;
     else if (!exact)
         scan->tables = NULL;
+    return scan;
 }
 
-static void fill_tables(Scan *scan, size_t list)
+static void fill_tables(AnnPqScan *scan, size_t list)
 {
     const AnnIvfPq *index = scan->query.index;
     const AnnKernels *kernels = scan->query.kernels;
@@ -97,7 +115,28 @@ static void fill_tables(Scan *scan, size_t list)
     scan->screen_margin = peaks * (0x1p-10F + 2 * ann_sum_error(index->pq_dim));
 }
 
-static const uint32_t *find_codes(const Scan *scan, size_t row)
+/* Bytes are added up as integers, so all subspaces share one unit. */
+static void fill_byte_tables(AnnPqScan *scan, size_t n_rows)
+{
+    const AnnIvfPq *index = scan->query.index;
+    float largest = 0;
+
+    scan->byte_unit = 0;
+    if (!scan->half_tables || !scan->query.kernels->scan_bytes ||
+        n_rows < BYTE_SCREEN_ROWS + BYTE_SCREEN_SHARE * scan->best.k)
+        return;
+    for (size_t s = 0; s < index->pq_dim; s++)
+        largest = ANN_MAX(largest, scan->units[s]);
+    scan->byte_unit = largest * ANN_SCALED_PEAK / ANN_BYTE_PEAK;
+    for (size_t s = 0; s < index->pq_dim; s++)
+        scan->query.kernels->round_to_bytes(scan->byte_tables + s * MAX_CODEWORDS,
+                                            scan->half_tables + s * MAX_CODEWORDS,
+                                            scan->units[s] / scan->byte_unit);
+    memset(scan->byte_tables + count_entries(index), ANN_BYTE_ZERO,
+           byte_tables_bytes(index) - count_entries(index));
+}
+
+static const uint32_t *find_codes(const AnnPqScan *scan, size_t row)
 {
     size_t lane = row % ANN_PQ_GROUP_ROWS;
 
@@ -109,7 +148,7 @@ static AnnCodeTile start_tile(const AnnIvfPq *index, size_t n_groups)
     return (AnnCodeTile){.n_groups = n_groups, .pq_dim = index->pq_dim, .pq_bits = index->pq_bits};
 }
 
-static void sum_tile(const Scan *scan, float *sums, const AnnCodeTile *tile, bool use_halves)
+static void sum_tile(const AnnPqScan *scan, float *sums, const AnnCodeTile *tile, bool use_halves)
 {
     const AnnKernels *kernels = scan->query.kernels;
 
@@ -120,7 +159,7 @@ static void sum_tile(const Scan *scan, float *sums, const AnnCodeTile *tile, boo
 }
 
 /* Replaces the sums of a list's rows, raised by the margin, with their keys. */
-static inline void make_keys(const Scan *scan, float *restrict sums, Piece piece, size_t count,
+static inline void make_keys(const AnnPqScan *scan, float *restrict sums, Piece piece, size_t count,
                              float margin)
 {
     const AnnIvfPq *index = scan->query.index;
@@ -145,7 +184,7 @@ static inline void make_keys(const Scan *scan, float *restrict sums, Piece piece
     }
 }
 
-static void scan_listed(Scan *scan)
+static void scan_listed(AnnPqScan *scan)
 {
     const AnnIvfPq *index = scan->query.index;
     AnnCodeTile tile = start_tile(index, ANN_DIV_CEIL(scan->n_listed, ANN_PQ_GROUP_ROWS));
@@ -174,40 +213,83 @@ static void scan_listed(Scan *scan)
     scan->n_listed = 0;
 }
 
-static void list_rows(Scan *scan, Piece piece)
+static void list_rows(AnnPqScan *scan, Piece piece)
 {
     for (uint32_t live = piece.live; live; live &= live - 1) {
         scan->listed[scan->n_listed++] =
             (Piece){piece.list, piece.first_row + __builtin_ctz(live), 1};
-        if (scan->n_listed == TILE_ROWS)
+        if (scan->n_listed == LISTED_ROWS)
             scan_listed(scan);
     }
 }
 
-static void offer_group(Scan *scan, Piece piece, float *sums)
+/* Turns sums into keys, and gives each group's rows that could be hits. Returns their count. */
+static size_t find_close(const AnnPqScan *scan, Piece *close, float *sums, size_t n_groups,
+                         float margin)
 {
-    size_t count = ANN_MIN(scan->query.index->n_rows - piece.first_row, ANN_PQ_GROUP_ROWS);
-    bool is_screening = scan->tables && scan->half_tables;
+    size_t n_close = 0;
 
-    make_keys(scan, sums, piece, count, is_screening ? scan->screen_margin : 0);
-    piece.live &= scan->query.kernels->at_most(sums, scan->best.limit);
-    if (is_screening) {
-        list_rows(scan, piece);
-        return;
+    for (size_t g = 0; g < n_groups; g++, sums += ANN_PQ_GROUP_ROWS) {
+        size_t n_left = scan->query.index->n_rows - scan->groups[g].first_row;
+
+        close[g] = scan->groups[g];
+        make_keys(scan, sums, close[g], ANN_MIN(n_left, ANN_PQ_GROUP_ROWS), margin);
+        close[g].live &= scan->query.kernels->at_most(sums, scan->best.limit);
+        n_close += close[g].live ? (size_t)__builtin_popcount(close[g].live) : 0;
     }
+    return n_close;
+}
+
+static void offer_rows(AnnPqScan *scan, Piece piece, const float *keys)
+{
     for (uint32_t live = piece.live; live; live &= live - 1) {
         uint32_t lane = __builtin_ctz(live);
 
-        ann_best_offer(&scan->best, (AnnHit){sums[lane], INFINITY, piece.first_row + lane});
+        ann_best_offer(&scan->best, (AnnHit){keys[lane], INFINITY, piece.first_row + lane});
+    }
+}
+
+/* Does nothing, and returns false, unless bytes rule out most of the tile. */
+static bool screen_by_bytes(AnnPqScan *scan, const AnnCodeTile *tile)
+{
+    _Alignas(64) float sums[TILE_ROWS];
+    Piece close[ANN_TILE_GROUPS];
+
+    if (scan->byte_unit == 0)
+        return false;
+
+    /* Each entry is rounded by half a unit, and the float32 steps before that add a little. */
+    float margin = scan->screen_margin + 0.501F * scan->byte_unit * (float)tile->pq_dim;
+
+    scan->query.kernels->scan_bytes(sums, tile, scan->byte_tables, scan->byte_unit);
+    if (find_close(scan, close, sums, tile->n_groups, margin) > tile->n_groups * SPARSE_ROWS)
+        return false;
+    for (size_t g = 0; g < tile->n_groups; g++)
+        list_rows(scan, close[g]);
+    return true;
+}
+
+static void scan_finely(AnnPqScan *scan, const AnnCodeTile *tile)
+{
+    bool is_screening = scan->tables && scan->half_tables;
+    _Alignas(64) float sums[TILE_ROWS];
+    Piece close[ANN_TILE_GROUPS];
+
+    sum_tile(scan, sums, tile, scan->half_tables != NULL);
+    find_close(scan, close, sums, tile->n_groups, is_screening ? scan->screen_margin : 0);
+    for (size_t g = 0; g < tile->n_groups; g++) {
+        if (is_screening)
+            list_rows(scan, close[g]);
+        else
+            offer_rows(scan, close[g], sums + g * ANN_PQ_GROUP_ROWS);
     }
 }
 
 /* Takes a tile off the front of the groups. */
-static void scan_tile(Scan *scan)
+static void scan_tile(AnnPqScan *scan)
 {
     const AnnIvfPq *index = scan->query.index;
     AnnCodeTile tile = start_tile(index, ANN_MIN(scan->n_groups, ANN_TILE_GROUPS));
-    _Alignas(64) float sums[TILE_ROWS];
 
     for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
         size_t next = scan->groups[ANN_MIN(g + ANN_TILE_GROUPS, scan->n_groups - 1)].first_row;
@@ -216,14 +298,13 @@ static void scan_tile(Scan *scan)
         tile.next_groups[g] = find_codes(scan, next);
         ann_prefetch_bytes(&index->terms[next], ANN_PQ_GROUP_ROWS * sizeof(AnnPqTerms));
     }
-    sum_tile(scan, sums, &tile, scan->half_tables != NULL);
-    for (size_t g = 0; g < tile.n_groups; g++)
-        offer_group(scan, scan->groups[g], sums + g * ANN_PQ_GROUP_ROWS);
+    if (!screen_by_bytes(scan, &tile))
+        scan_finely(scan, &tile);
     scan->n_groups -= tile.n_groups;
     memmove(scan->groups, scan->groups + tile.n_groups, scan->n_groups * sizeof(Piece));
 }
 
-static void add_list(Scan *scan, AnnHit list)
+static void add_list(AnnPqScan *scan, AnnHit list)
 {
     const uint32_t *dead = scan->query.batch->dead;
     size_t start = scan->query.index->list_starts[list.row];
@@ -245,31 +326,40 @@ static void add_list(Scan *scan, AnnHit list)
     }
 }
 
-static void scan_what_waits(Scan *scan)
+static void scan_what_waits(AnnPqScan *scan)
 {
     while (scan->n_groups > 0)
         scan_tile(scan);
     scan_listed(scan);
 }
 
-void ann_pq_scan(const AnnPqQuery *query, char *scratch)
+AnnPqScan *ann_pq_scan_start(const AnnPqQuery *query, char *scratch)
 {
-    const uint32_t *starts = query->index->list_starts;
-    bool shares_tables = query->index->codebook_kind != ANN_CODEBOOK_CLUSTER;
-    Scan scan;
+    AnnPqScan *scan = place_scan(query, scratch);
 
-    start_scan(&scan, query, scratch);
-    if (shares_tables)
-        fill_tables(&scan, 0);
-    for (const AnnHit *list = query->lists; list < query->lists + query->n_lists; list++) {
-        if (list->row == ANN_NO_ROW || starts[list->row] == starts[list->row + 1])
-            continue;
-        if (!shares_tables) {
-            scan_what_waits(&scan);
-            fill_tables(&scan, list->row);
-        }
-        add_list(&scan, *list);
+    if (query->index->codebook_kind != ANN_CODEBOOK_CLUSTER) {
+        fill_tables(scan, 0);
+        fill_byte_tables(scan, query->n_rows);
     }
-    scan_what_waits(&scan);
-    ann_best_finish(&scan.best, query->hits, query->batch->k);
+    return scan;
+}
+
+void ann_pq_scan_list(AnnPqScan *scan, AnnHit list)
+{
+    size_t n_rows = ann_pq_list_rows(scan->query.index, list.row);
+
+    if (n_rows == 0)
+        return;
+    if (scan->query.index->codebook_kind == ANN_CODEBOOK_CLUSTER) {
+        scan_what_waits(scan);
+        fill_tables(scan, list.row);
+        fill_byte_tables(scan, n_rows);
+    }
+    add_list(scan, list);
+}
+
+void ann_pq_scan_finish(AnnPqScan *scan)
+{
+    scan_what_waits(scan);
+    ann_best_finish(&scan->best, scan->query.hits, scan->query.batch->k);
 }

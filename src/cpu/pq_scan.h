@@ -11,13 +11,24 @@ typedef struct AnnPqQuery {
     const AnnBatch *batch;
     const float *rotated;
     float norm;
-    const AnnHit *lists; /* each with its centroid's score, nearest first */
-    size_t n_lists;
+    size_t n_rows; /* in all the lists that it probes */
     AnnHit *hits;
 } AnnPqQuery;
 
+typedef struct AnnPqScan AnnPqScan;
+
 size_t ann_pq_scan_bytes(const AnnIvfPq *index, const AnnBatch *batch);
-/* scratch is aligned to a cache line. */
-void ann_pq_scan(const AnnPqQuery *query, char *scratch);
+/* The scan lives in scratch, which is aligned to a cache line. */
+AnnPqScan *ann_pq_scan_start(const AnnPqQuery *query, char *scratch);
+/* The key is its centroid's score. Any order gives the same hits, but near lists first is faster.
+ */
+void ann_pq_scan_list(AnnPqScan *scan, AnnHit list);
+/* Writes the hits. */
+void ann_pq_scan_finish(AnnPqScan *scan);
+
+static inline size_t ann_pq_list_rows(const AnnIvfPq *index, uint32_t list)
+{
+    return list == ANN_NO_ROW ? 0 : index->list_starts[list + 1] - index->list_starts[list];
+}
 
 #endif

@@ -51,6 +51,12 @@ static const PqCase cases[] = {
     {"huge bytes", {600, 24, 10, 12, 8, 24, SUBSPACE, DATA_HUGE}, 4, 10, 4, 0, 0},
     {"vanishing bytes", {600, 8, 10, 4, 8, 8, SUBSPACE, DATA_VANISHING}, 4, 10, 10, 0, 0},
     {"tied bytes", {5000, 8, 3, 4, 8, 0, SUBSPACE, DATA_TIES}, 3, 50, 3, 70, 0},
+    {"long scan", {9000, 22, 40, 11, 8, 22, SUBSPACE, DATA_NORMAL}, 19, 10, 35, 10, 0},
+    {"long scan, long codes", {5000, 530, 3, 530, 8, 0, SUBSPACE, DATA_NORMAL}, 2, 3, 3, 0, 0},
+    {"long scan, list codebooks", {15000, 16, 2, 8, 8, 16, CLUSTER, DATA_NORMAL}, 3, 10, 2, 0, 0},
+    {"long scan, huge", {6000, 8, 4, 4, 8, 8, SUBSPACE, DATA_HUGE}, 3, 5, 4, 0, 0},
+    {"long scan, vanishing", {6000, 8, 4, 4, 8, 8, SUBSPACE, DATA_VANISHING}, 3, 5, 4, 0, 0},
+    {"long scan, near ties", {9000, 4, 1, 2, 8, 0, SUBSPACE, DATA_NEAR_TIES}, 9, 3, 1, 0, 0},
     {"all dead", {6000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 3, 40, 12, 100, 0},
     {"tiny", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_TINY}, 4, 600, 4, 0, 0},
     {"vanishing", {200, 8, 10, 4, 4, 8, SUBSPACE, DATA_VANISHING}, 4, 200, 10, 0, 0},
@@ -376,12 +382,12 @@ static void check_searches(PqRun *run)
     }
 }
 
-/* A CPU screens rows with halves unless most are wanted, and that must not change a single hit. */
-static void check_screen(const PqRun *run)
+/* A CPU screens rows with narrow tables unless most are wanted, which must not change a hit. */
+static void check_screen(const PqRun *run, bool exact)
 {
     const PqCase *input = run->input;
     AnnIvfPq index = pq_index_upload(&run->index, tested);
-    AnnProbe exact = {.exact = true};
+    AnnProbe probe = {.exact = exact, .n_probes = input->n_probes};
     AnnBatch few = {run->score, run->queries, 1, ANN_MIN(input->k, index.n_rows),
                     .hits = host_array(input->k, sizeof(AnnHit))};
     AnnBatch all = {run->score, run->queries, 1, index.n_rows,
@@ -389,8 +395,8 @@ static void check_screen(const PqRun *run)
 
     for (size_t query = 0; query < input->n_queries; query++) {
         few.queries = all.queries = run->queries + query * index.dims;
-        tested.device->pq_search(tested.queue, &index, &exact, &few);
-        tested.device->pq_search(tested.queue, &index, &exact, &all);
+        tested.device->pq_search(tested.queue, &index, &probe, &few);
+        tested.device->pq_search(tested.queue, &index, &probe, &all);
         for (uint32_t i = 0; i < few.k; i++)
             if (!EXPECT(few.hits[i].row == all.hits[i].row, "hit %u is row %u, and not %u", i,
                         few.hits[i].row, all.hits[i].row))
@@ -422,8 +428,10 @@ static void search_case(const void *untyped)
             fmax(run.longest_codeword, exact_norm(run.index.host.codebooks + i * pq_len, pq_len));
     for (run.score = ANN_SCORE_L2; run.score <= ANN_SCORE_DOT; run.score++) {
         check_searches(&run);
-        if (!tested.device->is_gpu && shape->pq_bits == 8)
-            check_screen(&run);
+        if (!tested.device->is_gpu && shape->pq_bits == 8) {
+            check_screen(&run, true);
+            check_screen(&run, false);
+        }
     }
 }
 
