@@ -1,8 +1,11 @@
 /* Operations on tables of row numbers, which never look at a vector. */
+#include <endian.h>
+
 #include "cpu/cpu.h"
 
 /* Each task clears a byte for every row, so tasks grow with the table. */
 #define PRUNE_TASKS 512
+#define LISTS_AHEAD 8
 /* A cache line of each row serves this many columns. */
 #define COLUMN_TILE 16
 #define JOIN_TASK_ROWS 4096
@@ -51,28 +54,46 @@ static size_t count_edges(const uint32_t *edges, size_t k)
     return k;
 }
 
+/* Counts those through edge i, whose end has the given edges of its own. */
+static void add_detours(uint32_t *detours, const uint8_t *numbers, size_t i, const uint32_t *onward,
+                        size_t n_onward)
+{
+    for (size_t first = 0; first < n_onward; first += 64) {
+        size_t count = ANN_MIN(n_onward - first, 64);
+        uint8_t ends[64] = {0};
+        uint8_t are_later[64];
+        uint64_t found = 0;
+
+        /* In separate loops, so that the lookups overlap and the comparisons vectorise. */
+#pragma GCC unroll 8
+        for (size_t r = 0; r < count; r++)
+            ends[r] = numbers[onward[first + r]];
+        for (uint8_t r = 0; r < 64; r++)
+            are_later[r] = (ends[r] > (uint8_t)i) & (ends[r] > (uint8_t)(first + r));
+        for (size_t r = 0; r < 64; r += 8) {
+            uint64_t bytes;
+
+            /* The product gathers a bit from each byte. */
+            memcpy(&bytes, are_later + r, sizeof(bytes));
+            found |= le64toh(bytes) * 0x0102040810204080 >> 56 << r;
+        }
+        for (; found; found &= found - 1)
+            detours[ends[__builtin_ctzll(found)]]++;
+    }
+}
+
 /* numbers is zero for every row on entry and on return. Edge 0 can have no detour anyway. */
 static void count_detours(const PruneJob *job, uint32_t *detours, const uint32_t *own, size_t count,
                           uint8_t *numbers)
 {
-    for (size_t j = 0; j < count; j++) {
+    for (size_t j = 0; j < count; j++)
         numbers[own[j]] = (uint8_t)j;
-        ann_prefetch_bytes(job->nearest + own[j] * job->k, job->k * sizeof(uint32_t));
-    }
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0, ahead = 0; i < count; i++) {
         const uint32_t *onward = job->nearest + own[i] * job->k;
-        size_t n_onward = count_edges(onward, job->k);
-        uint8_t shortcuts[ANN_MAX_NEIGHBOURS];
-        size_t n_shortcuts = 0;
 
-        /* Without a branch, since none could be predicted. */
-        for (size_t r = 0; r < n_onward; r++) {
-            uint8_t j = shortcuts[n_shortcuts] = numbers[onward[r]];
-
-            n_shortcuts += j > ANN_MAX(i, r);
-        }
-        for (size_t s = 0; s < n_shortcuts; s++)
-            detours[shortcuts[s]]++;
+        for (; ahead < ANN_MIN(i + LISTS_AHEAD, count); ahead++)
+            ann_prefetch_bytes(job->nearest + own[ahead] * job->k, job->k * sizeof(uint32_t));
+        add_detours(detours, numbers, i, onward, count_edges(onward, job->k));
     }
     for (size_t j = 0; j < count; j++)
         numbers[own[j]] = 0;
