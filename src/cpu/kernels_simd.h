@@ -10,6 +10,9 @@
 #define ROW_TILE 4
 #define POINT_VECTORS 4
 #define GROUP_VECTORS (ANN_PQ_GROUP_ROWS / LANES)
+/* Of a scattered row, so much is fetched at once, and so far ahead. More at once would stall. */
+#define HEAD_BYTES 512
+#define LEAD_BYTES 6144
 
 INLINE Floats vec_load(const float *from)
 {
@@ -205,7 +208,7 @@ INLINE Floats load_codes(AnnEncoding encoding, const char *codes, size_t i)
     return vec_load_halves((const uint16_t *)codes + i);
 }
 
-/* Rows lie anywhere, so those of the next tile are fetched while these are summed. */
+/* What lies past the heads of the next tile's rows is fetched while these are summed. */
 INLINE void sum_tile(float *to, const float *query, const AnnFlat *flat, bool is_l1,
                      const uint32_t rows[2 * ROW_TILE])
 {
@@ -223,7 +226,8 @@ INLINE void sum_tile(float *to, const float *query, const AnnFlat *flat, bool is
         for (size_t r = 0; r < ROW_TILE; r++) {
             Floats row = load_codes(flat->encoding, codes[r], i);
 
-            __builtin_prefetch(codes[ROW_TILE + r] + i * code_bits / 8);
+            if (i * code_bits / 8 >= HEAD_BYTES)
+                __builtin_prefetch(codes[ROW_TILE + r] + i * code_bits / 8);
             if (is_l1)
                 sums[r] +=
                     (Floats)((Words)(vec_load(query + i) - row * flat->terms[rows[r]].scale) &
@@ -241,10 +245,16 @@ INLINE void sum_rows(float *to, const float *query, AnnFlat flat, AnnEncoding en
                      const uint32_t *rows, size_t n_rows)
 {
     flat.encoding = encoding;
-    for (size_t first = 0; first < n_rows; first += ROW_TILE) {
+
+    size_t head_bytes = ANN_MIN(ann_flat_row_bytes(&flat), HEAD_BYTES);
+    size_t lead = ROW_TILE + ANN_DIV_CEIL(LEAD_BYTES, head_bytes);
+
+    for (size_t first = 0, ahead = 0; first < n_rows; first += ROW_TILE) {
         uint32_t tile[2 * ROW_TILE];
         float sums[ROW_TILE];
 
+        for (; ahead < ANN_MIN(first + lead, n_rows); ahead++)
+            ann_prefetch_bytes(ann_flat_row(&flat, rows[ahead]), head_bytes);
         for (size_t r = 0; r < 2 * (size_t)ROW_TILE; r++)
             tile[r] = rows[ANN_MIN(first + r, n_rows - 1)];
         sum_tile(sums, query, &flat, is_l1, tile);

@@ -72,7 +72,6 @@ static void score_pending(Walker *walker)
 
             lower_bar(walker);
             walker->first_fresh = ANN_MIN(walker->first_fresh, position);
-            __builtin_prefetch(graph->edges + (size_t)row * graph->degree);
         }
     }
     walker->n_pending = 0;
@@ -135,6 +134,9 @@ static bool step(Walker *walker)
             taken[n_taken++] = row_of(*place);
         *place |= TAKEN;
     }
+    for (size_t i = 0; i < n_taken; i++)
+        ann_prefetch_bytes(graph->edges + (size_t)taken[i] * graph->degree,
+                           graph->degree * sizeof(uint32_t));
     for (size_t i = 0; i < n_taken; i++)
         visit(walker, graph->edges + (size_t)taken[i] * graph->degree, graph->degree);
     score_pending(walker);
