@@ -33,6 +33,8 @@ typedef struct AnnCodeTile {
 
 #define ANN_PANEL_POINTS 32
 #define ANN_STRIP_TARGETS 12
+/* The steps that score_strip takes over one cache line of a row. At least ANN_STRIP_TARGETS. */
+#define ANN_STRIP_AHEAD 16
 #define ANN_LIST_STEP 8
 
 /* The two sides of a pairing, as integers from round_halves. A row is about scale * codes. */
@@ -46,6 +48,7 @@ typedef struct AnnStrip {
     int16_t *codes; /* [ANN_STRIP_TARGETS][width] */
     float scales[ANN_STRIP_TARGETS];
     float norms2[ANN_STRIP_TARGETS];
+    const uint16_t *next_rows[ANN_STRIP_AHEAD]; /* only to be prefetched */
 } AnnStrip;
 
 typedef struct AnnStripScores {

@@ -33,6 +33,8 @@ INLINE void score_corner(AnnStripScores *to, const AnnPanel *panel, size_t first
     for (size_t i = 0; i < width; i += 2) {
         const uint32_t *points = (const void *)(panel->codes + i * ANN_PANEL_POINTS);
 
+        /* A line at each step, since whole rows at once would stall. */
+        __builtin_prefetch(strip->next_rows[i / 2 % ANN_STRIP_AHEAD] + i);
 #pragma GCC unroll 12
         for (size_t t = 0; t < STRIP_TILE; t++) {
             uint32_t pair;

@@ -117,15 +117,17 @@ static void load_strip(Piece *piece, uint32_t *rows, size_t first)
     AnnStrip *strip = &piece->strip;
 
     for (size_t t = 0; t < ANN_STRIP_TARGETS; t++) {
-        uint32_t ahead = target_row(piece, first + ANN_STRIP_TARGETS + t);
-
         rows[t] = target_row(piece, first + t);
         strip->norms2[t] = flat->terms[rows[t]].norm2;
         strip->scales[t] = flat->terms[rows[t]].scale *
                            piece->job->kernels->round_halves(strip->codes + t * width,
                                                              ann_flat_row(flat, rows[t]), width);
-        __builtin_prefetch(&flat->terms[ahead]);
-        ann_prefetch_bytes(ann_flat_row(flat, ahead), width * sizeof(uint16_t));
+    }
+    for (size_t t = 0; t < ANN_STRIP_AHEAD; t++) {
+        uint32_t row = target_row(piece, first + ANN_STRIP_TARGETS + t);
+
+        strip->next_rows[t] = ann_flat_row(flat, row);
+        __builtin_prefetch(&flat->terms[row]);
     }
 }
 
