@@ -258,6 +258,12 @@ static bool has_usual_settings(const Trial *trial)
     return true;
 }
 
+/* The widest beams cost the most, so none is tried that is less than half a step from the last. */
+static uint32_t widen_beam(uint32_t beam, double step, uint32_t max_beam)
+{
+    return beam * step * sqrt(step) < max_beam ? (uint32_t)ceil(beam * step) : max_beam;
+}
+
 static void run_trial(const AnnGraphBuild *build, AnnTruth truth, size_t first_k, size_t end_k,
                       double step, float *best_recalls)
 {
@@ -272,8 +278,7 @@ static void run_trial(const AnnGraphBuild *build, AnnTruth truth, size_t first_k
         return;
     trial.graph = ann_graph_gate_twins(&scope, build, &trial.truth);
     while (try_beam(&trial, beam) && beam < max_beam)
-        beam = (uint32_t)fmin(ceil(beam * (has_usual_settings(&trial) ? COARSE_STEP : step)),
-                              max_beam);
+        beam = widen_beam(beam, has_usual_settings(&trial) ? COARSE_STEP : step, max_beam);
 }
 
 AnnStatus ann_graph_calibrate(const AnnGraphBuild *build)
