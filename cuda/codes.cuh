@@ -90,8 +90,7 @@ static inline __device__ double ann_load_planes(AnnPlanes to, const AnnFlat &fla
     return norm2;
 }
 
-/* Integer products with bytes take a sixth of the instructions, and estimates can spare the bits.
- */
+/* Integer products with bytes take far fewer instructions, and estimates can spare the bits. */
 static inline __device__ void ann_narrow_planes(AnnPlanes *query, const AnnFlat &flat,
                                                 AnnScore score, bool estimates)
 {
