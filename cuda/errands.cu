@@ -20,7 +20,7 @@ constexpr int64_t RETRY_NS = 10 * ANN_NS_PER_S;
 /* After an errand found every worker busy, no teams are formed for this long. */
 constexpr int64_t CROWDED_NS = 300 * ANN_NS_PER_US;
 /* A member that reads less in a step would spend longer on telling the others. */
-constexpr size_t MEMBER_BYTES = 24 << 10;
+constexpr size_t MEMBER_BYTES = 12 << 10;
 
 struct Ticket {
     uint64_t shift_number;
