@@ -1,5 +1,4 @@
-/* The mean of each centroid's points. Sums are in double, so the order of the atomics barely shows.
- */
+/* The mean of each centroid's points. Sums are in double, so their order barely shows. */
 #include "block.cuh"
 #include "operations.cuh"
 #include "queue.cuh"

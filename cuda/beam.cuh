@@ -82,8 +82,7 @@ static inline __device__ bool ann_beam_wants(const AnnBeam &beam, uint64_t place
     return position == beam.count || (beam.places[position] & ~ANN_TAKEN) != place;
 }
 
-/* Each warp puts runs of 32 in order. The last is padded, so searches need not watch for its end.
- */
+/* Each warp puts runs of 32 in order. The last is padded, so searches can ignore its end. */
 static inline __device__ void ann_sort_runs(uint64_t *found, uint32_t n)
 {
     for (uint32_t first = ann_warp() * ANN_WARP; first < n; first += ANN_WALK_THREADS) {

@@ -239,8 +239,7 @@ static uint32_t choose_team_size(const AnnErrand *errand)
     return size;
 }
 
-/* Low numbers first, since those are spread over the multiprocessors. Has no size if all are busy.
- */
+/* Low numbers first, which are spread over the multiprocessors. Has no size if all are busy. */
 static AnnTeam gather_team(uint32_t wanted)
 {
     AnnTeam team = {};

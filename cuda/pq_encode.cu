@@ -1,5 +1,4 @@
-/* PQ encoding: choose each subspace's nearest codeword, then pack the codes and measure the rows.
- */
+/* PQ encoding: choose each subspace's nearest codeword, pack the codes and measure the rows. */
 #include "block.cuh"
 #include "device/formulas.h"
 #include "operations.cuh"

@@ -20,8 +20,7 @@ typedef struct AnnPqScan AnnPqScan;
 size_t ann_pq_scan_bytes(const AnnIvfPq *index, const AnnBatch *batch);
 /* The scan lives in scratch, which is aligned to a cache line. */
 AnnPqScan *ann_pq_scan_start(const AnnPqQuery *query, char *scratch);
-/* The key is its centroid's score. Any order gives the same hits, but near lists first is faster.
- */
+/* The key is its centroid's score. Order changes no hit, but near lists first is faster. */
 void ann_pq_scan_list(AnnPqScan *scan, AnnHit list);
 /* Writes the hits. */
 void ann_pq_scan_finish(AnnPqScan *scan);

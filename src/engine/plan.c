@@ -75,8 +75,7 @@ static Estimate estimate_row(const AnnCalibration *calibration, size_t row, Betw
                       blend(recall, low.margin, high.margin)};
 }
 
-/* Beyond the last k measured, breadth and window grow in proportion, which errs on the safe side.
- */
+/* Beyond the last k measured, breadth and window grow in proportion, which is ample. */
 static Estimate estimate(const AnnCalibration *calibration, double k, float target_recall)
 {
     if (!(target_recall <= ann_calibrated_recalls[ANN_CALIBRATED_RECALLS - 1]))

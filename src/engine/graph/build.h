@@ -1,5 +1,4 @@
-/* The steps of a graph build, in order, and the state that they hand on. README.md explains them.
- */
+/* The steps of a graph build, in order, and the state they hand on. README.md explains them. */
 #ifndef ANN_GRAPH_BUILD_H
 #define ANN_GRAPH_BUILD_H
 

@@ -24,8 +24,7 @@ AnnStatus ann_kmeans_seed(AnnQueue *queue, const AnnKmeans *kmeans, AnnRandom *r
 AnnStatus ann_kmeans_iterate(AnnQueue *queue, const AnnKmeans *kmeans, uint32_t n_iters);
 /* Labels each point with its nearest centroid. */
 AnnStatus ann_kmeans_assign(AnnQueue *queue, const AnnKmeans *kmeans);
-/* Whether halves can tell one group's centroids apart, as they cannot in tight, distant clusters.
- */
+/* Whether halves tell one group's centroids apart. In tight, distant clusters they cannot. */
 bool ann_kmeans_may_be_rough(AnnQueue *queue, const AnnKmeans *kmeans);
 
 #endif

@@ -4,8 +4,7 @@
 
 #include "nodes/pathnodes.h"
 
-/* Corrects the table's rows and paths for a bound on the distance, which reads each row's vector.
- */
+/* Corrects the table's rows and paths for a bound on the distance, which reads each vector. */
 void ann_cost_correct_for_radius(const IndexOptInfo *index);
 /*
  * Lowers the costs of a path, which start as those of its plain index scan, by what a radius and a

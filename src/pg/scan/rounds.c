@@ -45,8 +45,7 @@ uint32 ann_rounds_goal(const AnnScanQuery *search)
     return (uint32)Min(goal, MAX_ROWS);
 }
 
-/* A filter that is expected to drop many candidates is not worth a second round to find that out.
- */
+/* A filter that is expected to drop many candidates is not worth a second round to prove it. */
 static uint32 first_k(const AnnScan *scan)
 {
     const AnnGuide *guide = scan->guide;
