@@ -50,7 +50,8 @@ def python_files() -> Files:
             path = origin.parent if spec.submodule_search_locations else origin
             for part in (path, path.with_name(f"{name}.libs")):
                 files |= files_under(part, f"python/{part.name}")
-    return files
+    # Under another version of Python, a folder of these would be taken for the compiled module.
+    return {name: path for name, path in files.items() if path.suffix != ".pxd"}
 
 
 def ann_files() -> Files:
