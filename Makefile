@@ -1,7 +1,7 @@
 # These goals run against a private server; dev.mk calls back here to build the extension.
 DEV_GOALS = demo test test-clients test-package test-sanitized test-threads fuzz \
 	fixtures start stop psql bundle bench bench-busy bench-classes bench-engine bench-inserts \
-	bench-planning bench-survey lint
+	bench-planning bench-survey lint nvcc
 
 ifneq ($(filter $(DEV_GOALS),$(MAKECMDGOALS)),)
 include dev.mk
@@ -28,7 +28,7 @@ DATA = $(wildcard sql/ann--*.sql)
 REGRESS = $(basename $(notdir $(filter-out $(DATA),$(sort $(wildcard sql/*.sql)))))
 REGRESS_OPTS = --outputdir=$(OBJ_DIR)/regress --load-extension=vector --load-extension=ann
 PG_CPPFLAGS = -Isrc
-PG_CFLAGS = -Wno-declaration-after-statement $(WERROR) $(SANITIZE)
+PG_CFLAGS = -std=gnu23 -Wno-declaration-after-statement $(WERROR) $(SANITIZE)
 EXTRA_CLEAN = $(OBJ_DIR) build/cuda
 
 # A conda installation brings the compiler that its PGXS names, and OpenBLAS.
@@ -58,10 +58,12 @@ ifeq ($(NVCC),)
 	@echo "nvcc was not found, so ann is built with the CPU device alone."
 endif
 
-$(call native_objects,$(ENGINE_SOURCES)): | check-openblas
-check-openblas:
+$(MODULE_OBJECTS) $(call native_objects,$(ENGINE_SOURCES)) $(CUDA_DIR)/status.o: | check-tools
+check-tools:
+	@[ "$$($(CC) -dumpversion | cut -d. -f1)" -ge 16 ] 2>/dev/null || \
+		{ echo "ann needs GCC 16 or later, which $(CC) is not. Name it with CC=..." >&2; exit 1; }
 	@echo '#include <cblas.h>' | $(CC) $(NATIVE_CPPFLAGS) -E - >/dev/null || \
-		{ echo "ann needs a C compiler and OpenBLAS (on Debian, libopenblas-dev)." >&2; exit 1; }
+		{ echo "ann needs OpenBLAS (on Debian, libopenblas-dev)." >&2; exit 1; }
 
 install: install-binaries
 install-binaries: $(BINARIES)
@@ -93,5 +95,5 @@ $(OBJ_DIR)/fuzz-%: $(OBJ_DIR)/test/fuzz/%.o $(ENGINE_LIBRARY) \
 
 include package.mk
 
-.PHONY: check-openblas install-binaries uninstall-binaries unit
+.PHONY: check-tools install-binaries uninstall-binaries unit
 endif

@@ -2,6 +2,8 @@
 
 PG_VERSION ?= 18
 JOBS ?= $(shell nproc)
+# Other versions lay out and judge the same code differently.
+LLVM_VERSION = 22
 # Options for the program behind the goal.
 ARGS ?=
 
@@ -68,7 +70,7 @@ FUZZ_CHECKS = $(ADDRESS_CHECKS) -fsanitize=fuzzer-no-link -Wno-pass-failed
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard test/fuzz/*.c)))
 
 fuzz: $(TOOLS)
-	@+$(BUILD) CC=clang OBJ_DIR=$(FUZZ_DIR) SANITIZE='$(FUZZ_CHECKS)' \
+	@+$(BUILD) CC=clang-$(LLVM_VERSION) OBJ_DIR=$(FUZZ_DIR) SANITIZE='$(FUZZ_CHECKS)' \
 		$(FUZZ_TARGETS:%=$(FUZZ_DIR)/fuzz-%)
 	@cd $(FUZZ_DIR) && for target in $(FUZZ_TARGETS); do mkdir -p corpus-$$target && \
 		ASAN_OPTIONS=allocator_may_return_null=1 OMP_NUM_THREADS=1 ./fuzz-$$target corpus-$$target \
@@ -78,7 +80,7 @@ test-clients: PYTHON_FOR_RUN = $(CLIENTS_PYTHON)
 test-clients: extension build/clients/.complete
 	@$(RUN) pytest test/clients $(ARGS)
 
-test-package: $(TOOLS)
+test-package: nvcc
 	@$(RUN) pytest test/package $(ARGS)
 
 fixtures: extension
@@ -121,7 +123,7 @@ engine-program: extension
 
 $(BENCH_CLIENT): $(wildcard test/bench/client/*.[ch]) $(TOOLS)
 	@mkdir -p $(@D)
-	@PATH="$$PATH:$(call pg_config,bindir)" $(call pg_config,cc) -std=c17 -D_GNU_SOURCE -O2 -pthread \
+	@PATH="$$PATH:$(call pg_config,bindir)" $(call pg_config,cc) -std=c23 -D_GNU_SOURCE -O2 -pthread \
 		-Wall -Wextra $(WERROR) -isystem $(call pg_config,includedir) $(filter %.c,$^) \
 		-L$(call pg_config,libdir) -Wl,-rpath,$(call pg_config,libdir) -lpq -o $@
 
@@ -148,10 +150,21 @@ $(CURDIR)/build/env%/.complete: environment.yml
 
 # The check comes first, so that an installation that will not do is reported at once.
 build/venv/.complete:
-	@+$(BUILD) check-openblas
+	@+$(BUILD) check-tools
 	@echo "Installing Python packages into build/venv (once)"
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install -q h5py matplotlib mypy numpy 'psycopg[binary]' pytest ruff
+	@touch $@
+
+# NVIDIA's own wheels. Before 13.4, nvcc refuses GCC 16.
+nvcc: build/nvcc/.complete
+build/nvcc/.complete: | $(TOOLS)
+	@echo "Installing the CUDA compiler into build/nvcc (once)"
+	@rm -rf $(@D) $(@D)-wheels
+	@$(PYTHON) -m pip install -q --target $(@D)-wheels 'nvidia-cuda-nvcc>=13.4,<14' \
+		'nvidia-cuda-runtime>=13.4,<14' nvidia-cuda-cccl
+	@mv $(@D)-wheels/nvidia/cu13 $(@D)
+	@rm -r $(@D)-wheels
 	@touch $@
 
 build/clients/.complete: examples/requirements.txt | $(TOOLS)
@@ -168,7 +181,7 @@ LINT_PYTHON = $(filter %.py,$(FILES))
 UNTYPED = test/cluster/% test/clients/% test/package/test_% examples/% contrib/%
 LINT_TYPED = $(filter-out $(UNTYPED),$(LINT_PYTHON))
 LINT_LAYOUT = $(filter %.c %.h %.cu %.cuh,$(FILES))
-LINT_FLAGS = -std=gnu17 -D_GNU_SOURCE -Isrc -fopenmp -Wall -Wextra -Wno-unused-parameter \
+LINT_FLAGS = -std=gnu23 -D_GNU_SOURCE -Isrc -fopenmp -Wall -Wextra -Wno-unused-parameter \
 	-isystem $(call pg_config,includedir) -isystem $(call pg_config,includedir-server) \
 	-idirafter .ci/include
 LINTERS = lint-clang-format lint-clang-tidy lint-cppcheck lint-ruff lint-mypy
@@ -178,14 +191,15 @@ lint: $(TOOLS)
 	@+$(MAKE) --no-print-directory -sk -f dev.mk $(LINTERS)
 
 lint-clang-format:
-	@$(if $(LINT_LAYOUT),clang-format --dry-run --Werror $(LINT_LAYOUT))
+	@$(if $(LINT_LAYOUT),clang-format-$(LLVM_VERSION) --dry-run --Werror $(LINT_LAYOUT))
 
 lint-clang-tidy:
 	@$(if $(LINT_C),echo $(LINT_C) | xargs -n1 | xargs -P$(JOBS) -I{} \
-		clang-tidy --quiet {} -- $(LINT_FLAGS) -fno-caret-diagnostics)
+		clang-tidy-$(LLVM_VERSION) --quiet {} -- $(LINT_FLAGS) -fno-caret-diagnostics)
 
 lint-cppcheck:
-	@$(if $(LINT_C),cppcheck --quiet -j$(JOBS) --error-exitcode=1 --std=c11 --inline-suppr \
+	@$(if $(LINT_C),PATH="$(dir $(PYTHON)):$$PATH" \
+		cppcheck --quiet -j$(JOBS) --error-exitcode=1 --std=c23 --inline-suppr \
 		--enable=warning$(comma)performance$(comma)portability --library=posix -Isrc \
 		--include=.ci/cppcheck.h -D__x86_64__ -D__GNUC__ $(LINT_C))
 
@@ -200,4 +214,4 @@ comma = ,
 
 .PHONY: demo test test-clients test-package start psql stop bench bundle lint extension \
 	test-sanitized test-threads fuzz bench-inserts bench-planning bench-survey old-extension \
-	bench-engine engine-program fixtures unit-programs $(LINTERS)
+	bench-engine engine-program fixtures unit-programs nvcc $(LINTERS)

@@ -1,7 +1,7 @@
 # Everything that is built without PostgreSQL's headers: the engine and its devices.
 # Needs CC and OBJ_DIR. NATIVE_CPPFLAGS and NATIVE_LDFLAGS say where OpenBLAS is.
 
-NATIVE_CFLAGS = -std=c17 -D_GNU_SOURCE -Isrc -O3 -g -fPIC -fopenmp -pthread -fno-math-errno \
+NATIVE_CFLAGS = -std=c23 -D_GNU_SOURCE -Isrc -O3 -g -fPIC -fopenmp -pthread -fno-math-errno \
 	$(WARNINGS) $(SANITIZE) $(NATIVE_CPPFLAGS)
 NATIVE_LIBS = $(NATIVE_LDFLAGS) -lopenblas -ldl -lm
 WARNINGS = -Wall -Wextra -Wshadow -Wmissing-prototypes -Wvla $(WERROR)
@@ -35,7 +35,8 @@ CUDA_ARCHS ?= 80 86 90a
 CUDA_PTX = compute_$(patsubst %a,%,$(lastword $(CUDA_ARCHS)))
 CUDA_DIR = build/cuda
 CUDA_LIBRARY = $(CUDA_DIR)/ann-cuda.so
-CUDA_FLAGS = -std=c++17 -Isrc -O3 -lineinfo -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra \
+# C++20 is the newest that nvcc has throughout CUDA 12 and 13.
+CUDA_FLAGS = -std=c++20 -Isrc -O3 -lineinfo -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra \
 	$(if $(WERROR),-Werror all-warnings) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=$(CUDA_PTX),code=$(CUDA_PTX)
@@ -49,7 +50,7 @@ $(CUDA_DIR)/walk.o $(CUDA_DIR)/resident.o: CUDA_FLAGS += -fmad=false
 
 $(CUDA_DIR)/status.o: src/protocol/status.c
 	@mkdir -p $(@D)
-	$(NVCC) -Isrc -O2 -Xcompiler -fPIC -MMD -MP -c $< -o $@
+	$(CC) -std=c23 -Isrc -O2 -fPIC -MMD -MP -c $< -o $@
 
 # The CUDA runtime is linked statically, so a host needs only the driver.
 $(CUDA_LIBRARY): $(patsubst cuda/%.cu,$(CUDA_DIR)/%.o,$(wildcard cuda/*.cu)) $(CUDA_DIR)/status.o \

@@ -7,14 +7,15 @@ dependencies:
   - pgvector
   # This PostgreSQL's PGXS works only with the compiler that built it. The old sysroot lets a
   # bundle run on any current Linux.
-  - gcc_linux-64
+  - gcc_linux-64=16
   - sysroot_linux-64=2.17
   - openblas
-  - python=3.12
+  - python=3.14
   - h5py
   - matplotlib-base
   - numpy
   - psycopg
   - pytest
+  - cppcheck
   - mypy
   - ruff

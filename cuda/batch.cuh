@@ -119,7 +119,7 @@ static AnnStatus ann_run_batch(AnnQueue *queue, Search search, const AnnBatch *b
              nullptr,
              0};
     if (ann_cuda_failed(queue) || batch->n_queries == 0)
-        return (AnnStatus)queue->error.status;
+        return queue->error.status;
     if (pass->k == 0) {
         ann_deliver_hits(batch, pass);
         return ANN_OK;
@@ -136,7 +136,7 @@ static AnnStatus ann_run_batch(AnnQueue *queue, Search search, const AnnBatch *b
             break;
         ann_deliver_hits(batch, pass);
     }
-    return (AnnStatus)queue->error.status;
+    return queue->error.status;
 }
 
 #endif

@@ -27,8 +27,7 @@ template <AnnEncoding E> using GroupTile = AnnHalfTile<E, GROUP_ROWS, 16, GROUP_
 
 template <AnnEncoding E> constexpr uint32_t QUERY_LINES = E == ANN_ENCODING_BYTES ? 2 : 1;
 
-struct __align__(16) QueryTerms
-{
+struct __align__(16) QueryTerms {
     float norm;
     float scale;
     float error;

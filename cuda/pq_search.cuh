@@ -41,14 +41,12 @@ static inline __device__ AnnPqEntry ann_pq_entry(uint32_t pq_bits, uint32_t numb
     return {subspace, code, (subspace << pq_bits) + code};
 }
 
-struct __align__(8) AnnPqSlot
-{
+struct __align__(8) AnnPqSlot {
     uint32_t group;
     uint32_t list;
 };
 
-struct __align__(16) AnnPqQuery
-{
+struct __align__(16) AnnPqQuery {
     float norm;
     float table_peak; /* the largest magnitude in its table */
     uint32_t n_slots;

@@ -76,7 +76,7 @@ AnnStatus ann_cuda_finish(AnnQueue *queue)
 {
     ann_cuda_check(queue, cudaStreamSynchronize(ann_cuda_stream(queue)), "finish its work");
     ann_cuda_unclaim(queue);
-    return (AnnStatus)queue->error.status;
+    return queue->error.status;
 }
 
 void *ann_cuda_alloc(AnnQueue *queue, size_t bytes)

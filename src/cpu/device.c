@@ -59,24 +59,24 @@ static AnnStatus finish(AnnQueue *queue)
 static void *alloc(AnnQueue *queue, size_t bytes)
 {
     bool large = bytes >= 4 * HUGE_PAGE_BYTES;
-    void *block = NULL;
+    void *block = nullptr;
 
     if (queue->error.status)
-        return NULL;
+        return nullptr;
     /* A kernel that overcommits would grant more than it has, and kill the process later. */
     if (bytes > queue->device->memory_bytes ||
         posix_memalign(&block, large ? HUGE_PAGE_BYTES : ALIGNMENT, ANN_MAX(bytes, 1))) {
         ann_fail(&queue->error, ANN_NO_MEMORY, "out of memory for %zu bytes", bytes);
-        return NULL;
+        /* cppcheck-suppress memleak ; nothing was allocated */
+        return nullptr;
     }
     if (large)
         madvise(block, bytes, MADV_HUGEPAGE);
     return block;
 }
 
-static void release(AnnQueue *queue, void *block)
+static void release(AnnQueue *, void *block)
 {
-    (void)queue;
     free(block);
 }
 
@@ -110,17 +110,12 @@ static AnnStatus download(AnnQueue *queue, void *to, const void *from, size_t by
 }
 
 /* All host memory is equally near. */
-static void pin(AnnQueue *queue, void *host, size_t bytes)
+static void pin(AnnQueue *, void *, size_t)
 {
-    (void)queue;
-    (void)host;
-    (void)bytes;
 }
 
-static void unpin(AnnQueue *queue, void *host)
+static void unpin(AnnQueue *, void *)
 {
-    (void)queue;
-    (void)host;
 }
 
 size_t ann_cpu_threads(void)
@@ -202,7 +197,7 @@ static void set_up_devices(void)
     }
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx512vbmi"))
-        devices[ANN_SIMD_AVX512].kernels.scan_bytes = NULL;
+        devices[ANN_SIMD_AVX512].kernels.scan_bytes = nullptr;
 #endif
 }
 

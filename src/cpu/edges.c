@@ -60,7 +60,7 @@ static void add_detours(uint32_t *detours, const uint8_t *numbers, size_t i, con
 {
     for (size_t first = 0; first < n_onward; first += 64) {
         size_t count = ANN_MIN(n_onward - first, 64);
-        uint8_t ends[64] = {0};
+        uint8_t ends[64] = {};
         uint8_t are_later[64];
         uint64_t found = 0;
 
@@ -103,8 +103,8 @@ static void prune_row(const PruneJob *job, size_t row, uint8_t *numbers)
 {
     const uint32_t *own = job->nearest + row * job->k;
     size_t count = count_edges(own, job->k);
-    uint32_t detours[ANN_MAX_NEIGHBOURS] = {0};
-    uint32_t places[ANN_MAX_NEIGHBOURS + 1] = {0};
+    uint32_t detours[ANN_MAX_NEIGHBOURS] = {};
+    uint32_t places[ANN_MAX_NEIGHBOURS + 1] = {};
     uint32_t *edges = memset(job->edges + row * job->degree, 0xFF, job->degree * sizeof(uint32_t));
 
     count_detours(job, detours, own, count, numbers);
@@ -149,11 +149,10 @@ typedef struct JoinJob {
     size_t n_rows;
 } JoinJob;
 
-static void join_rows(const void *context, size_t task, void *scratch)
+static void join_rows(const void *context, size_t task, void *)
 {
     const JoinJob *job = context;
 
-    (void)scratch;
     for (size_t row = task * JOIN_TASK_ROWS;
          row < ANN_MIN((task + 1) * JOIN_TASK_ROWS, job->n_rows); row++)
         ann_join_edges(job->edges + row * job->degree, job->degree, job->reverse + row * job->room,

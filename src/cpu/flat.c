@@ -101,9 +101,9 @@ static void multiply_tile(Share *share, const SearchJob *job, size_t first, size
         return;
     }
     job->kernels->widen(share->widened, halves, n_rows * job->stride);
-    ann_cpu_multiply((AnnRows){share->dots, n_rows, NULL},
-                     (AnnRows){share->queries, job->stride, NULL}, share->n_queries,
-                     (AnnRows){share->widened, job->stride, NULL}, n_rows, job->stride);
+    ann_cpu_multiply((AnnRows){share->dots, n_rows, nullptr},
+                     (AnnRows){share->queries, job->stride, nullptr}, share->n_queries,
+                     (AnnRows){share->widened, job->stride, nullptr}, n_rows, job->stride);
 }
 
 static void offer_tile(AnnBest *best, const SearchJob *job, AnnScoring scoring, const float *dots,
@@ -111,7 +111,7 @@ static void offer_tile(AnnBest *best, const SearchJob *job, AnnScoring scoring, 
 {
     const AnnFlatTerms *terms = job->flat->terms + first;
     AnnScoring fixed = {ANN_SCORE_L2, false, scoring.dims, scoring.query_norm};
-    float keys[ROW_TILE] = {0};
+    float keys[ROW_TILE] = {};
 
     /* Halves have only these two scores. As constants, they let the loops vectorise. */
     if (scoring.score == ANN_SCORE_L2) {
@@ -158,7 +158,7 @@ static void search_tile(Share *share, const SearchJob *job, size_t first, size_t
 static void search_share(const void *context, size_t task, void *scratch)
 {
     const SearchJob *job = context;
-    Share share = {0};
+    Share share = {};
 
     start_share(&share, job, task * job->share, scratch);
     for (size_t first = 0; first < job->flat->n_rows; first += ROW_TILE)

@@ -142,8 +142,8 @@ INLINE __m512i load_pairs(const uint32_t *words, uint32_t half)
 INLINE void sum_halves(float *to, const AnnCodeTile *tile, size_t first, const uint16_t *tables,
                        const float *units)
 {
-    Floats sums[HALVES_GROUPS][2] = {0};
-    __m512i codes[HALVES_GROUPS] = {0};
+    Floats sums[HALVES_GROUPS][2] = {};
+    __m512i codes[HALVES_GROUPS] = {};
 
     for (size_t s = 0; s < tile->pq_dim; s++) {
         size_t word = s / 4 * ANN_PQ_GROUP_ROWS;
@@ -212,10 +212,10 @@ VBMI_TARGET static void scan_bytes(float *to, const AnnCodeTile *tile, const uin
                                    float unit)
 {
     size_t n_words = ann_pq_words(tile->pq_dim, 8);
-    int32_t totals[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS] = {0};
+    int32_t totals[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS] = {};
 
     for (size_t first = 0; first < n_words; first += SHORT_SUM_WORDS) {
-        Shorts sums[ANN_TILE_GROUPS] = {0};
+        Shorts sums[ANN_TILE_GROUPS] = {};
         uint16_t shorts[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS];
 
         for (size_t pair = 2 * first; pair < 2 * ANN_MIN(first + SHORT_SUM_WORDS, n_words);

@@ -8,7 +8,7 @@ typedef uint64_t Keys __attribute__((vector_size(sizeof(Floats))));
 
 TARGET static float round_halves(int16_t *to, const uint16_t *from, size_t count)
 {
-    Floats squares[2] = {0};
+    Floats squares[2] = {};
 
     for (size_t i = 0; i < count; i += LANES) {
         Floats sum = vec_fma(vec_load_halves(from + i), vec_load_halves(from + i), squares[0]);
@@ -28,7 +28,7 @@ INLINE void score_corner(AnnStripScores *to, const AnnPanel *panel, size_t first
                          const AnnStrip *strip, size_t first_target, size_t width)
 {
     const int16_t *targets = strip->codes + first_target * width;
-    Words sums[STRIP_TILE][PANEL_TILE] = {0};
+    Words sums[STRIP_TILE][PANEL_TILE] = {};
 
     for (size_t i = 0; i < width; i += 2) {
         const uint32_t *points = (const void *)(panel->codes + i * ANN_PANEL_POINTS);
@@ -40,10 +40,12 @@ INLINE void score_corner(AnnStripScores *to, const AnnPanel *panel, size_t first
             uint32_t pair;
 
             memcpy(&pair, targets + t * width + i, sizeof(pair));
+
+            Words pairs = (Words){} + pair;
+
             for (size_t v = 0; v < PANEL_TILE; v++)
-                sums[t][v] =
-                    vec_add_products(sums[t][v], vec_load_words(points + first_point + v * LANES),
-                                     (Words){0} + pair);
+                sums[t][v] = vec_add_products(
+                    sums[t][v], vec_load_words(points + first_point + v * LANES), pairs);
         }
     }
 #pragma GCC unroll 12

@@ -1,6 +1,7 @@
 /* The reference for every other level and device, and what runs on processors other than x86. */
 #include "cpu/kernels.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "protocol/row.h"
@@ -144,7 +145,7 @@ static void score_strip(AnnStripScores *to, const AnnPanel *panel, const AnnStri
 {
     for (size_t t = 0; t < ANN_STRIP_TARGETS; t++) {
         AnnFlatTerms target = {strip->norms2[t], strip->scales[t], 0};
-        int32_t products[ANN_PANEL_POINTS] = {0};
+        int32_t products[ANN_PANEL_POINTS] = {};
 
         for (size_t i = 0; i < width; i++)
             for (size_t p = 0; p < ANN_PANEL_POINTS; p++)
@@ -214,6 +215,7 @@ static uint32_t read_code(const uint32_t *words, size_t subspace, uint32_t pq_bi
     const uint32_t *word = words + bit / 32 * ANN_PQ_GROUP_ROWS;
     uint32_t code = word[0] >> bit % 32;
 
+    assert(pq_bits <= ANN_MAX_PQ_BITS);
     if (bit % 32 + pq_bits > 32)
         code |= word[ANN_PQ_GROUP_ROWS] << (32 - bit % 32);
     return code & ((1U << pq_bits) - 1);

@@ -69,7 +69,7 @@ INLINE void add_terms(Floats sums[ROW_TILE][QUERY_TILE], AnnMatrix a, AnnMatrix 
 INLINE void score_tile(float *to, size_t to_stride, AnnMatrix a, AnnMatrix b, size_t width,
                        bool subtract)
 {
-    Floats sums[ROW_TILE][QUERY_TILE] = {0};
+    Floats sums[ROW_TILE][QUERY_TILE] = {};
     size_t i = 0;
 
     for (; i + LANES <= width; i += LANES)
@@ -158,7 +158,7 @@ TARGET static void table(float *to, const float *query, const float *codewords, 
 INLINE void half_tile(float *to, size_t to_stride, const float *queries, size_t n_queries,
                       const uint16_t *rows, size_t n_rows, size_t width)
 {
-    Floats sums[ROW_TILE][QUERY_TILE] = {0};
+    Floats sums[ROW_TILE][QUERY_TILE] = {};
 
     for (size_t i = 0; i < width; i += LANES) {
         for (size_t r = 0; r < n_rows; r++) {
@@ -217,7 +217,7 @@ INLINE void sum_tile(float *to, const float *query, const AnnFlat *flat, bool is
                        : flat->encoding == ANN_ENCODING_BYTES ? 8
                                                               : 1;
     const char *codes[2 * ROW_TILE];
-    Floats sums[ROW_TILE] = {0};
+    Floats sums[ROW_TILE] = {};
 
     for (size_t r = 0; r < 2 * (size_t)ROW_TILE; r++)
         codes[r] = ann_flat_row(flat, rows[r]);
@@ -290,7 +290,7 @@ INLINE void nearest_tile(Words *labels, const float *columns, const float *centr
     for (size_t v = 0; v < POINT_VECTORS; v++)
         lowest[v] = vec_repeat(INFINITY);
     for (uint32_t c = 0; c < n_centroids; c++) {
-        Floats scores[POINT_VECTORS] = {0};
+        Floats scores[POINT_VECTORS] = {};
 
         for (size_t i = 0; i < width; i++)
             for (size_t v = 0; v < POINT_VECTORS; v++)
@@ -305,11 +305,11 @@ TARGET static void nearest(uint32_t *labels, const float *points, size_t stride,
                            const float *centroids, uint32_t n_centroids, size_t width)
 {
     const size_t tile = (size_t)POINT_VECTORS * LANES;
-    _Alignas(Floats) float columns[ANN_CPU_NARROW_WIDTH * POINT_VECTORS * LANES];
+    alignas(Floats) float columns[ANN_CPU_NARROW_WIDTH * POINT_VECTORS * LANES];
 
     for (size_t first = 0; first < n_points; first += tile) {
         size_t count = ANN_MIN(tile, n_points - first);
-        Words found[POINT_VECTORS] = {0};
+        Words found[POINT_VECTORS] = {};
 
         for (size_t i = 0; i < width; i++)
             for (size_t p = 0; p < tile; p++)
@@ -327,7 +327,7 @@ TARGET static void nearest(uint32_t *labels, const float *points, size_t stride,
 TARGET static uint32_t find_lowest(const float *dots, const float *norms2, size_t count)
 {
     Floats lowest = vec_repeat(INFINITY);
-    Words firsts = {0};
+    Words firsts = {};
     uint32_t place = UINT32_MAX;
     float least = INFINITY;
     uint32_t i = 0;
@@ -357,7 +357,7 @@ TARGET static void accumulate(double *sums, const float *values, size_t count)
 INLINE void scan_group(float *to, const AnnCodeTile *tile, size_t group, uint32_t pq_bits,
                        const float *tables)
 {
-    Floats sums[GROUP_VECTORS] = {0};
+    Floats sums[GROUP_VECTORS] = {};
 
     for (size_t s = 0; s < tile->pq_dim; s++) {
         size_t at = s * pq_bits / 32 * ANN_PQ_GROUP_ROWS;

@@ -24,13 +24,12 @@ typedef struct AssignScratch {
     float lowest[POINT_TILE];
 } AssignScratch;
 
-static void assign_narrow(const void *context, size_t task, void *scratch)
+static void assign_narrow(const void *context, size_t task, void *)
 {
     const AssignJob *job = context;
     AnnGroup tile = job->tiles[task];
     uint32_t *labels = job->labels + tile.first_point;
 
-    (void)scratch;
     job->kernels->nearest(labels, job->points + tile.first_point * job->width, job->width,
                           tile.n_points, job->centroids + tile.first_centroid * job->width,
                           tile.n_centroids, job->width);
@@ -44,9 +43,9 @@ static void multiply(const AssignJob *job, AssignScratch *scratch, AnnGroup tile
     float *centroids = (float *)job->centroids + tile.first_centroid * job->width;
 
     if (tile.n_centroids >= BLAS_CENTROIDS) {
-        ann_cpu_multiply((AnnRows){scratch->dots[0], CENTROID_TILE, NULL},
-                         (AnnRows){points, job->width, NULL}, tile.n_points,
-                         (AnnRows){centroids, job->width, NULL}, tile.n_centroids, job->width);
+        ann_cpu_multiply((AnnRows){scratch->dots[0], CENTROID_TILE, nullptr},
+                         (AnnRows){points, job->width, nullptr}, tile.n_points,
+                         (AnnRows){centroids, job->width, nullptr}, tile.n_centroids, job->width);
         return;
     }
     for (size_t i = 0; i < tile.n_points; i += POINT_STEP)
@@ -88,7 +87,7 @@ void ann_cpu_assign(AnnQueue *queue, uint32_t *labels, const float *points, cons
                     uint32_t width, const AnnGroup *groups, uint32_t n_groups)
 {
     bool wide = width > ANN_CPU_NARROW_WIDTH;
-    size_t n_tiles = ann_cut_groups(NULL, groups, n_groups, POINT_TILE);
+    size_t n_tiles = ann_cut_groups(nullptr, groups, n_groups, POINT_TILE);
     size_t n_norms = 0;
 
     for (size_t g = 0; g < n_groups; g++)
@@ -101,7 +100,7 @@ void ann_cpu_assign(AnnQueue *queue, uint32_t *labels, const float *points, cons
 
     if (tiles && norms2) {
         ann_cut_groups(tiles, groups, n_groups, POINT_TILE);
-        ann_cpu_norms(queue, norms2, (AnnRows){(float *)centroids, width, NULL}, n_norms, width);
+        ann_cpu_norms(queue, norms2, (AnnRows){(float *)centroids, width, nullptr}, n_norms, width);
         ann_cpu_run(queue, (AnnLoop){.run = wide ? assign_wide : assign_narrow,
                                      .job = &job,
                                      .n_tasks = n_tiles,

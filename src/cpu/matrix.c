@@ -68,12 +68,11 @@ static void run_rows(AnnQueue *queue, const RowJob *job, void (*run)(const void 
     ann_cpu_run(queue, (AnnLoop){.run = run, .job = job, .n_tasks = n_tasks});
 }
 
-static void combine_rows(const void *context, size_t task, void *scratch)
+static void combine_rows(const void *context, size_t task, void *)
 {
     const RowJob job = *(const RowJob *)context;
     size_t step = rows_per_task(&job);
 
-    (void)scratch;
     for (size_t r = task * step; r < ANN_MIN((task + 1) * step, job.n_rows); r++) {
         float *to = row_at(job.to, r);
         const float *a = row_at(job.a, r);
@@ -100,12 +99,11 @@ void ann_cpu_combine(AnnQueue *queue, AnnRows to, AnnRows a, float a_weight, Ann
     run_rows(queue, &job, combine_rows);
 }
 
-static void norm_rows(const void *context, size_t task, void *scratch)
+static void norm_rows(const void *context, size_t task, void *)
 {
     const RowJob *job = context;
     size_t step = rows_per_task(job);
 
-    (void)scratch;
     for (size_t r = task * step; r < ANN_MIN((task + 1) * step, job->n_rows); r++)
         job->to.data[r] = (float)ann_cpu_dot(row_at(job->a, r), row_at(job->a, r), job->width);
 }
@@ -146,14 +144,13 @@ typedef struct ProductJob {
     size_t width;
 } ProductJob;
 
-static void multiply_tile(const void *context, size_t task, void *scratch)
+static void multiply_tile(const void *context, size_t task, void *)
 {
     const ProductJob *job = context;
     size_t b_tiles = ANN_DIV_CEIL(job->n_b, job->b_tile);
     size_t i = task / b_tiles * job->a_tile;
     size_t j = task % b_tiles * job->b_tile;
 
-    (void)scratch;
     ann_cpu_multiply(rows_from(job->to, i, j), rows_from(job->a, i, 0),
                      ANN_MIN(job->a_tile, job->n_a - i), rows_from(job->b, j, 0),
                      ANN_MIN(job->b_tile, job->n_b - j), job->width);

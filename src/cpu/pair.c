@@ -195,7 +195,7 @@ static void pair_piece(const void *context, size_t task, void *memory)
 
 void ann_cpu_pair(AnnQueue *queue, uint32_t *nearest, const AnnPairing *pairing)
 {
-    size_t n_pieces = ann_cut_groups(NULL, pairing->groups, pairing->n_groups, PIECE_POINTS);
+    size_t n_pieces = ann_cut_groups(nullptr, pairing->groups, pairing->n_groups, PIECE_POINTS);
     AnnGroup *pieces = queue->device->alloc(queue, n_pieces * sizeof(AnnGroup));
     PairJob job = {ann_cpu_kernels(queue),
                    pairing,

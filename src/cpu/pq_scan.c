@@ -85,9 +85,9 @@ static AnnPqScan *place_scan(const AnnPqQuery *query, char *scratch)
     scan->units = ann_cpu_take(&scratch, index->pq_dim * sizeof(float));
     if (!query->kernels->scan_halves || index->pq_bits != 8 ||
         (exact ? k > index->n_rows / SCREENED_SHARE : query->probe->lut_dtype == ANN_DTYPE_FP32))
-        scan->half_tables = NULL;
+        scan->half_tables = nullptr;
     else if (!exact)
-        scan->tables = NULL;
+        scan->tables = nullptr;
     return scan;
 }
 
@@ -96,11 +96,12 @@ static void fill_tables(AnnPqScan *scan, size_t list)
     const AnnIvfPq *index = scan->query.index;
     const AnnKernels *kernels = scan->query.kernels;
     size_t n_codewords = (size_t)1 << index->pq_bits;
-    _Alignas(64) float passing[MAX_CODEWORDS];
+    alignas(64) float passing[MAX_CODEWORDS];
     float peaks = 0;
 
     for (size_t s = 0; s < index->pq_dim; s++) {
         size_t book = index->codebook_kind == ANN_CODEBOOK_CLUSTER ? list : s;
+        /* cppcheck-suppress legacyUninitvar ; the kernel fills it */
         float *table = scan->tables ? scan->tables + s * n_codewords : passing;
 
         kernels->table(table, scan->query.rotated + s * index->pq_len,
@@ -188,7 +189,7 @@ static void scan_listed(AnnPqScan *scan)
 {
     const AnnIvfPq *index = scan->query.index;
     AnnCodeTile tile = start_tile(index, ANN_DIV_CEIL(scan->n_listed, ANN_PQ_GROUP_ROWS));
-    _Alignas(64) float sums[TILE_ROWS];
+    alignas(64) float sums[TILE_ROWS];
 
     if (scan->n_listed == 0)
         return;
@@ -252,7 +253,7 @@ static void offer_rows(AnnPqScan *scan, Piece piece, const float *keys)
 /* Does nothing, and returns false, unless bytes rule out most of the tile. */
 static bool screen_by_bytes(AnnPqScan *scan, const AnnCodeTile *tile)
 {
-    _Alignas(64) float sums[TILE_ROWS];
+    alignas(64) float sums[TILE_ROWS];
     Piece close[ANN_TILE_GROUPS];
 
     if (scan->byte_unit == 0)
@@ -272,10 +273,10 @@ static bool screen_by_bytes(AnnPqScan *scan, const AnnCodeTile *tile)
 static void scan_finely(AnnPqScan *scan, const AnnCodeTile *tile)
 {
     bool is_screening = scan->tables && scan->half_tables;
-    _Alignas(64) float sums[TILE_ROWS];
+    alignas(64) float sums[TILE_ROWS];
     Piece close[ANN_TILE_GROUPS];
 
-    sum_tile(scan, sums, tile, scan->half_tables != NULL);
+    sum_tile(scan, sums, tile, scan->half_tables != nullptr);
     find_close(scan, close, sums, tile->n_groups, is_screening ? scan->screen_margin : 0);
     for (size_t g = 0; g < tile->n_groups; g++) {
         if (is_screening)

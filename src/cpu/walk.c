@@ -230,11 +230,10 @@ AnnProgress ann_cpu_post(AnnQueue *queue, const AnnErrand *errand, void **ticket
     return ANN_PROGRESS_MADE;
 }
 
-AnnProgress ann_cpu_collect(AnnQueue *queue, void *ticket, AnnHit *hits)
+AnnProgress ann_cpu_collect(AnnQueue *, void *ticket, AnnHit *hits)
 {
     Ticket *done = ticket;
 
-    (void)queue;
     memcpy(hits, done->hits, done->k * sizeof(AnnHit));
     free(done);
     return ANN_PROGRESS_MADE;

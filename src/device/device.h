@@ -78,7 +78,7 @@ typedef struct AnnBatch {
 } AnnBatch;
 
 /* Row y is stored as codes h, and is about scale * h. */
-typedef enum AnnEncoding {
+typedef enum AnnEncoding : uint32_t {
     ANN_ENCODING_HALVES, /* of magnitude at most 1, and the scale is a power of two */
     ANN_ENCODING_BYTES,  /* signed */
     /*

@@ -105,7 +105,7 @@ AnnStatus ann_segment_build(AnnQueue *queue, const AnnBuildInput *input, AnnSegm
 {
     AnnSegment built = {.header = make_header(input)};
 
-    *segment = (AnnSegmentBytes){0};
+    *segment = (AnnSegmentBytes){};
     if (!check_input(queue, input) && !fill_segment(queue, input, &built))
         *segment = (AnnSegmentBytes){built.data, built.layout.size};
     else if (built.data)

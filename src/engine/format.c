@@ -168,7 +168,7 @@ static AnnStatus read_info(AnnQueue *queue, AnnSegment *segment)
 {
     const AnnSegmentHeader *header = &segment->header;
     AnnSegmentInfo *info = &segment->info;
-    AnnLayout start = lay_out(header, &(AnnSegmentInfo){0});
+    AnnLayout start = lay_out(header, &(AnnSegmentInfo){});
 
     if (start.centre > header->size_bytes)
         return damaged(queue, "more entries than room for them");
@@ -258,7 +258,7 @@ AnnIvfPq ann_segment_ivfpq(const AnnSegment *segment)
         .longest_list = segment->longest_list,
         .codebook_kind = shape->codebook_kind,
         .centroids = ann_segment_section(segment, layout->centroids),
-        .rotation = shape->rot_block ? ann_segment_section(segment, layout->rotation) : NULL,
+        .rotation = shape->rot_block ? ann_segment_section(segment, layout->rotation) : nullptr,
         .codebooks = ann_segment_section(segment, layout->codebooks),
         .list_starts = ann_segment_section(segment, layout->list_starts),
         .list_reach = ann_segment_section(segment, layout->list_reach),

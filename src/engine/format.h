@@ -24,7 +24,7 @@ typedef struct AnnSetting {
 /* What search effort gives what recall. */
 typedef struct AnnCalibration {
     uint32_t n_ks;      /* how many were measured, from the lowest up */
-    uint32_t lut_dtype; /* AnnDtype; what the measurements used */
+    AnnDtype lut_dtype; /* what the measurements used */
     AnnSetting settings[ANN_CALIBRATED_KS][ANN_CALIBRATED_RECALLS];
     uint32_t exact_windows[ANN_CALIBRATED_KS];
 } AnnCalibration;
@@ -36,8 +36,8 @@ typedef struct AnnPqShape {
     uint32_t pq_len;
     uint32_t pq_bits;
     uint32_t rot_block;
-    uint32_t codebook_kind; /* AnnCodebookKind */
-    uint32_t rotation;      /* AnnRotation */
+    AnnCodebookKind codebook_kind;
+    AnnRotation rotation;
     uint32_t kmeans_n_iters;
     uint32_t kmeans_n_rows;
 } AnnPqShape;
@@ -45,7 +45,7 @@ typedef struct AnnPqShape {
 typedef struct AnnGraphShape {
     uint32_t degree;
     uint32_t intermediate_degree;
-    uint32_t encoding; /* AnnEncoding; also that of a flat segment's vectors */
+    AnnEncoding encoding; /* also that of a flat segment's vectors */
     uint32_t n_cells;
     uint32_t n_roots;
     uint32_t max_entries; /* that there is room for */

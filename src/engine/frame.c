@@ -57,7 +57,7 @@ void ann_frame_restore(AnnFrame *frame, float *centre)
 void ann_frame_centre(AnnFrame *frame, const float *rows, size_t n_rows)
 {
     size_t count = ANN_MIN(n_rows, ANN_FRAME_SAMPLE);
-    float column[ANN_FRAME_SAMPLE] = {0};
+    float column[ANN_FRAME_SAMPLE] = {};
 
     for (size_t i = 0; i < frame->dims; i++) {
         for (size_t r = 0; r < count; r++)
@@ -111,8 +111,8 @@ AnnStatus ann_frame_fit(AnnQueue *queue, AnnFrame *frame, float *rows, uint32_t 
 {
     ANN_SCOPED AnnScope scope = {.queue = queue};
     uint32_t dims = frame->dims;
-    AnnRows all = ann_rows(rows, dims, NULL);
-    AnnRandom random = {0};
+    AnnRows all = ann_rows(rows, dims, nullptr);
+    AnnRandom random = {};
     uint32_t picks[ANN_FRAME_SAMPLE];
 
     if (ann_metric_is_bitwise(frame->metric))
@@ -124,7 +124,7 @@ AnnStatus ann_frame_fit(AnnQueue *queue, AnnFrame *frame, float *rows, uint32_t 
     float *sample = ann_scope_device(&scope, sizeof(float) * ANN_FRAME_SAMPLE * dims);
     float *norms2 = ann_scope_device(&scope, sizeof(float) * n_rows);
 
-    ann_copy_rows(queue, ann_rows(sample, dims, NULL), ann_rows(rows, dims, index),
+    ann_copy_rows(queue, ann_rows(sample, dims, nullptr), ann_rows(rows, dims, index),
                   ANN_FRAME_SAMPLE, dims);
     queue->device->norms(queue, norms2, all, n_rows, dims);
     sample = ann_scope_download(&scope, sample, sizeof(float) * ANN_FRAME_SAMPLE * dims);
@@ -137,8 +137,8 @@ AnnStatus ann_frame_fit(AnnQueue *queue, AnnFrame *frame, float *rows, uint32_t 
 
     const float *centre = ann_scope_upload(&scope, frame->centre, sizeof(float) * dims);
 
-    queue->device->combine(queue, all, all, frame->scale, ann_rows(centre, 0, NULL), -frame->scale,
-                           n_rows, dims);
+    queue->device->combine(queue, all, all, frame->scale, ann_rows(centre, 0, nullptr),
+                           -frame->scale, n_rows, dims);
     return queue->error.status;
 }
 

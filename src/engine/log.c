@@ -94,7 +94,7 @@ static void reserve_rows(AnnQueue *queue, AnnPart *part, size_t needed)
     if (needed <= capacity)
         return;
     if (!part->frame.centre)
-        part->frame.centre = ann_host_resize(queue, NULL, sizeof(float) * flat->dims);
+        part->frame.centre = ann_host_resize(queue, nullptr, sizeof(float) * flat->dims);
     part->tids = reserve_host(queue, part->tids, &capacity, needed, sizeof(AnnTid));
     flat->codes = grow_device(queue, flat->codes, flat->n_rows, capacity, ann_flat_row_bytes(flat));
     flat->terms = grow_device(queue, flat->terms, flat->n_rows, capacity, sizeof(AnnFlatTerms));
@@ -165,7 +165,7 @@ static void publish(AnnPart *part, Entries entries)
         part->log.places[part->n_entries++] = place;
     }
     part->flat.n_rows = part->n_ranked;
-    free(atomic_exchange(&part->address_book, NULL));
+    free(atomic_exchange(&part->address_book, nullptr));
 }
 
 AnnStatus ann_part_append(AnnQueue *queue, AnnPart *part, const void *entries, size_t bytes)

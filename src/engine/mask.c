@@ -64,11 +64,12 @@ static AnnAddressBook *write_book(AnnQueue *queue, const AnnTid *tids, size_t n_
     size_t n_buckets = (size_t)bucket_of(&shape, shape.highest) + 1;
     uint32_t *buckets = ann_scope_host(&scope, sizeof(uint32_t) * n_rows);
     uint32_t *rows = ann_scope_host(&scope, sizeof(uint32_t) * n_rows);
-    AnnAddressBook *book = ann_host_resize(
-        queue, NULL, sizeof(*book) + sizeof(uint32_t) * (n_buckets + 1) + sizeof(Address) * n_rows);
+    AnnAddressBook *book = ann_host_resize(queue, nullptr,
+                                           sizeof(*book) + sizeof(uint32_t) * (n_buckets + 1) +
+                                               sizeof(Address) * n_rows);
 
     if (!book)
-        return NULL;
+        return nullptr;
     *book = shape;
     book->starts = (uint32_t *)(book + 1);
     book->addresses = (Address *)(book->starts + n_buckets + 1);
@@ -137,12 +138,12 @@ static size_t count_words(const AnnPart *part)
 static uint32_t *hide_others(AnnScope *scope, AnnPart *part, const AnnTid *shown, size_t n_shown,
                              uint32_t *n_live)
 {
-    const AnnAddressBook *book = part->n_ranked > 0 ? open_book(scope->queue, part) : NULL;
+    const AnnAddressBook *book = part->n_ranked > 0 ? open_book(scope->queue, part) : nullptr;
     uint32_t *hidden = ann_scope_host(scope, sizeof(uint32_t) * count_words(part));
 
     *n_live = 0;
     if (!book || !hidden)
-        return NULL;
+        return nullptr;
     memset(hidden, 0xFF, sizeof(uint32_t) * count_words(part));
     for (size_t i = 0; i < n_shown; i++) {
         if (i + 2 * (size_t)PREFETCH_AHEAD < n_shown) {
@@ -156,7 +157,7 @@ static uint32_t *hide_others(AnnScope *scope, AnnPart *part, const AnnTid *shown
 
 AnnMask ann_part_mask(AnnScope *scope, AnnPart *part, const AnnTid *shown, size_t n_shown)
 {
-    AnnMask mask = {0};
+    AnnMask mask = {};
     const uint32_t *hidden = hide_others(scope, part, shown, n_shown, &mask.n_ranked);
 
     if (hidden)

@@ -9,7 +9,7 @@
 
 static AnnPart *new_part(AnnQueue *queue, AnnPartKind kind, AnnMetric metric, uint32_t dims)
 {
-    AnnPart *part = ann_host_resize(queue, NULL, sizeof(*part));
+    AnnPart *part = ann_host_resize(queue, nullptr, sizeof(*part));
 
     if (part)
         *part = (AnnPart){.kind = kind,
@@ -24,9 +24,9 @@ static AnnStatus read_host_copies(AnnQueue *queue, AnnPart *part, const AnnSegme
     size_t tid_bytes = sizeof(AnnTid) * (part->n_ranked + part->n_wild);
     size_t centre_bytes = sizeof(float) * part->frame.dims;
 
-    part->tids = ann_host_resize(queue, NULL, tid_bytes);
-    part->wild = ann_host_resize(queue, NULL, sizeof(AnnWildRow) * part->n_wild);
-    part->frame.centre = ann_host_resize(queue, NULL, centre_bytes);
+    part->tids = ann_host_resize(queue, nullptr, tid_bytes);
+    part->wild = ann_host_resize(queue, nullptr, sizeof(AnnWildRow) * part->n_wild);
+    part->frame.centre = ann_host_resize(queue, nullptr, centre_bytes);
     queue->device->download(queue, part->tids, ann_segment_section(segment, segment->layout.tids),
                             tid_bytes);
     if (queue->device->download(queue, part->frame.centre,
@@ -45,7 +45,7 @@ AnnStatus ann_part_open_segment(AnnQueue *queue, AnnSegmentBytes segment, AnnMet
 {
     AnnSegment checked;
 
-    *part = NULL;
+    *part = nullptr;
     if (ann_segment_read(queue, segment, metric, dims, &checked))
         return queue->error.status;
 
@@ -123,7 +123,7 @@ static void describe_ivfpq(const AnnPart *part, char *text, size_t size)
     static const char *const ROTATIONS[] = {"auto", "pca", "random", "none"};
     const AnnPqShape *shape = &part->segment.info.shape;
     AnnEffort usual =
-        ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.95F}, NULL);
+        ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.95F}, nullptr);
 
     (void)snprintf(text, size,
                    ", \"n_lists\": %u, \"longest_list\": %u, \"pq_dim\": %u, \"pq_bits\": %u, "
@@ -139,7 +139,7 @@ static void describe_graph(const AnnPart *part, char *text, size_t size)
 {
     const AnnGraphShape *shape = &part->segment.info.graph;
     AnnEffort usual =
-        ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.95F}, NULL);
+        ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.95F}, nullptr);
 
     (void)snprintf(text, size,
                    ", \"graph_degree\": %u, \"intermediate_graph_degree\": %u, "

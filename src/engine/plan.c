@@ -207,9 +207,9 @@ AnnEffort ann_part_plan(const AnnPart *part, const AnnSearchParams *params, cons
     AnnMask live = {part->tombstones.device, part->n_ranked - part->n_dead_ranked};
     AnnEffort effort = {.mask = mask ? *mask : live};
 
-    if (part->kind == ANN_PART_IVFPQ && plan_probes(part, params, k, mask != NULL, &effort))
+    if (part->kind == ANN_PART_IVFPQ && plan_probes(part, params, k, mask != nullptr, &effort))
         return effort;
-    if (part->kind == ANN_PART_GRAPH && plan_walk(part, params, k, mask != NULL, &effort))
+    if (part->kind == ANN_PART_GRAPH && plan_walk(part, params, k, mask != nullptr, &effort))
         return effort;
     /* One more than there are shows the caller that none is left. */
     effort.window = round_count(exact_window(part, k), k, effort.mask.n_ranked + 1);

@@ -8,7 +8,7 @@ static inline IndexScanDesc ann_index_scan_begin(Relation table, Relation index,
                                                  int n_keys, int n_order_keys)
 {
 #if PG_VERSION_NUM >= 180000
-    return index_beginscan(table, index, snapshot, NULL, n_keys, n_order_keys);
+    return index_beginscan(table, index, snapshot, nullptr, n_keys, n_order_keys);
 #else
     return index_beginscan(table, index, snapshot, n_keys, n_order_keys);
 #endif

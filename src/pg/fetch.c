@@ -13,12 +13,12 @@ AnnFetcher *ann_fetcher_open(Relation table, Relation index)
 {
     AnnFetcher *fetcher = palloc0(sizeof(*fetcher));
 
-    fetcher->slot = table_slot_create(table, NULL);
+    fetcher->slot = table_slot_create(table, nullptr);
     fetcher->table_fetch = table_index_fetch_begin(table);
     fetcher->toast = ann_toast_open();
     fetcher->attribute = index->rd_index->indkey.values[0];
     if (fetcher->attribute == 0) {
-        fetcher->expression = ExecInitExpr(linitial(RelationGetIndexExpressions(index)), NULL);
+        fetcher->expression = ExecInitExpr(linitial(RelationGetIndexExpressions(index)), nullptr);
         fetcher->expression_context = CreateStandaloneExprContext();
         fetcher->expression_context->ecxt_scantuple = fetcher->slot;
     }
@@ -30,13 +30,13 @@ bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot 
     ItemPointerData version = *tid;
     bool has_more = false;
     bool found = table_index_fetch_tuple(fetcher->table_fetch, &version, snapshot, fetcher->slot,
-                                         &has_more, NULL);
+                                         &has_more, nullptr);
 
     /* A failed step overwrites the tuple that the slot points to, so keep a copy of each. */
     while (has_more) {
         ExecMaterializeSlot(fetcher->slot);
         table_index_fetch_tuple(fetcher->table_fetch, &version, snapshot, fetcher->slot, &has_more,
-                                NULL);
+                                nullptr);
     }
     return found;
 }
@@ -73,7 +73,7 @@ Datum ann_fetcher_value(AnnFetcher *fetcher, bool *is_null)
 
 static ItemId find_line(Page page, OffsetNumber offset)
 {
-    return offset - 1U < PageGetMaxOffsetNumber(page) ? PageGetItemId(page, offset) : NULL;
+    return offset - 1U < PageGetMaxOffsetNumber(page) ? PageGetItemId(page, offset) : nullptr;
 }
 
 /* The value in the first version of a row, or 0. The page must be locked. */
@@ -123,6 +123,7 @@ void ann_fetcher_prefetch(AnnFetcher *fetcher, const ItemPointerData *tids, cons
             ann_prefetch_bytes(DatumGetPointer(value), VARSIZE_ANY(DatumGetPointer(value)));
         UnlockReleaseBuffer(buffers[i]);
     }
+    /* cppcheck-suppress uninitvar ; an empty array is not read */
     ann_toast_prefetch(fetcher->toast, pointers, n_pointers);
 }
 

@@ -20,7 +20,7 @@ static Datum make_row(FunctionCallInfo call, Datum *values, bool *nulls)
 {
     TupleDesc description;
 
-    if (get_call_result_type(call, NULL, &description) != TYPEFUNC_COMPOSITE)
+    if (get_call_result_type(call, nullptr, &description) != TYPEFUNC_COMPOSITE)
         elog(ERROR, "return type must be a row type");
     return HeapTupleGetDatum(heap_form_tuple(description, values, nulls));
 }

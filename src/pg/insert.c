@@ -28,7 +28,7 @@ void ann_insert_vector(Relation index, const ItemPointerData *tid, const AnnVect
 bool ann_insert(Relation index, Datum *values, bool *is_null, ItemPointer tid, Relation table,
                 IndexUniqueCheck unique_check, bool is_unchanged, IndexInfo *info)
 {
-    AnnVector *vector = is_null[0] ? NULL : (AnnVector *)PG_DETOAST_DATUM(values[0]);
+    AnnVector *vector = is_null[0] ? nullptr : (AnnVector *)PG_DETOAST_DATUM(values[0]);
 
     ann_insert_vector(index, tid, vector);
     if (vector && PointerGetDatum(vector) != values[0])

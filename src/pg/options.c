@@ -6,9 +6,7 @@
 #include "pg/options.h"
 
 #define OPTION(field, type)                                                                        \
-    {                                                                                              \
-        .optname = #field, .opttype = (type), .offset = offsetof(AnnOptions, field)                \
-    }
+    {.optname = #field, .opttype = (type), .offset = offsetof(AnnOptions, field)}
 
 static relopt_kind ivfpq_kind;
 static relopt_kind cagra_kind;
@@ -17,25 +15,25 @@ static relopt_kind flat_kind;
 static relopt_enum_elt_def codebook_kinds[] = {{"auto", ANN_CODEBOOK_AUTO},
                                                {"subspace", ANN_CODEBOOK_SUBSPACE},
                                                {"cluster", ANN_CODEBOOK_CLUSTER},
-                                               {NULL, 0}};
+                                               {nullptr, 0}};
 
 static relopt_enum_elt_def rotations[] = {{"auto", ANN_ROTATION_AUTO},
                                           {"pca", ANN_ROTATION_PCA},
                                           {"random", ANN_ROTATION_RANDOM},
                                           {"none", ANN_ROTATION_NONE},
-                                          {NULL, 0}};
+                                          {nullptr, 0}};
 
 static relopt_enum_elt_def quantizations[] = {{"auto", ANN_QUANTIZATION_AUTO},
                                               {"fp16", ANN_QUANTIZATION_FP16},
                                               {"int8", ANN_QUANTIZATION_INT8},
                                               {"binary", ANN_QUANTIZATION_BINARY},
-                                              {NULL, 0}};
+                                              {nullptr, 0}};
 
 /* An exact search over signs would read most of the table. */
 static relopt_enum_elt_def flat_quantizations[] = {{"auto", ANN_QUANTIZATION_AUTO},
                                                    {"fp16", ANN_QUANTIZATION_FP16},
                                                    {"int8", ANN_QUANTIZATION_INT8},
-                                                   {NULL, 0}};
+                                                   {nullptr, 0}};
 
 static const relopt_parse_elt ivfpq_fields[] = {
     OPTION(n_lists, RELOPT_TYPE_INT),
@@ -159,7 +157,7 @@ AnnBuildOptions ann_build_options(Relation index)
     const AnnOptions *options = (const AnnOptions *)index->rd_options;
 
     if (!options)
-        return (AnnBuildOptions){0};
+        return (AnnBuildOptions){};
     return (AnnBuildOptions){.n_lists = options->n_lists,
                              .pq_dim = options->pq_dim,
                              .pq_bits = options->pq_bits,

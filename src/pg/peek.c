@@ -56,7 +56,7 @@ void ann_peek_buffers(Relation relation, const BlockNumber *blocks, uint32 count
 void ann_peek_tuples(Relation table, const ItemPointerData *tids, uint32 count, size_t most_bytes,
                      Buffer *buffers)
 {
-    BlockNumber blocks[ANN_PEEK_GROUP] = {0};
+    BlockNumber blocks[ANN_PEEK_GROUP] = {};
 
     for (uint32 i = 0; i < count; i++)
         blocks[i] = ItemPointerGetBlockNumberNoCheck(&tids[i]);

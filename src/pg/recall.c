@@ -76,7 +76,7 @@ static const AnnVector *read_vector(const Survey *survey, const ItemPointerData 
     bool is_null = !ann_fetcher_find(survey->fetcher, tid, GetActiveSnapshot());
     Datum value = is_null ? 0 : ann_fetcher_value(survey->fetcher, &is_null);
 
-    return is_null ? NULL : ann_toast_read(survey->fetcher->toast, value, false);
+    return is_null ? nullptr : ann_toast_read(survey->fetcher->toast, value, false);
 }
 
 static void sample_queries(Survey *survey, int n_wanted)
@@ -121,7 +121,7 @@ static int search(Survey *survey, Probe *query, Purpose purpose)
     if (purpose == PURPOSE_TIME)
         survey->guide.left_out.offset = InvalidOffsetNumber;
     survey->key.sk_argument = query->vector;
-    index_rescan(survey->scan, NULL, 0, &survey->key, 1);
+    index_rescan(survey->scan, nullptr, 0, &survey->key, 1);
     while (count < survey->k && (tid = index_getnext_tid(survey->scan, ForwardScanDirection)))
         if ((purpose == PURPOSE_TIME || !ItemPointerEquals(tid, &query->tid)) &&
             ann_fetcher_find(survey->fetcher, tid, GetActiveSnapshot()))

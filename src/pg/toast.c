@@ -60,7 +60,7 @@ static void open_table(AnnToastReader *reader, Oid table)
     for (int i = 0; i < n_indexes; i++)
         if (i != valid)
             index_close(indexes[i], AccessShareLock);
-    reader->slot = table_slot_create(reader->table, NULL);
+    reader->slot = table_slot_create(reader->table, nullptr);
     reader->fetch = table_index_fetch_begin(reader->table);
 #if PG_VERSION_NUM >= 180000
     reader->snapshot = get_toast_snapshot();
@@ -121,6 +121,7 @@ void ann_toast_prefetch(AnnToastReader *reader, const varatt_external *pointers,
             tids[n_tids++] = ann_toast_index_peek(&places[i], chunk);
         }
     }
+    /* cppcheck-suppress uninitvar ; an empty array is not read */
     ann_peek_tuples(reader->table, tids, n_tids, BLCKSZ, buffers);
 }
 
@@ -172,7 +173,7 @@ static bool read_from_place(AnnToastReader *reader, const varatt_external *point
     SET_VARSIZE(reader->value, VARHDRSZ);
     for (uint32 i = 0; i < n_chunks; i++)
         if (!table_index_fetch_tuple(reader->fetch, &tids[i], reader->snapshot, reader->slot,
-                                     &(bool){false}, NULL) ||
+                                     &(bool){false}, nullptr) ||
             !take_chunk(reader, pointer, i))
             return false;
     return is_whole(reader, pointer);
@@ -186,7 +187,7 @@ static bool read_by_scan(AnnToastReader *reader, const varatt_external *pointer)
         reader->scan = ann_index_scan_begin(reader->table, reader->index, reader->snapshot, 1, 0);
     ScanKeyInit(&key, CHUNK_ID, BTEqualStrategyNumber, F_OIDEQ,
                 ObjectIdGetDatum(pointer->va_valueid));
-    index_rescan(reader->scan, &key, 1, NULL, 0);
+    index_rescan(reader->scan, &key, 1, nullptr, 0);
     SET_VARSIZE(reader->value, VARHDRSZ);
     for (uint32 i = 0; !is_whole(reader, pointer); i++)
         if (!index_getnext_slot(reader->scan, ForwardScanDirection, reader->slot) ||
@@ -238,7 +239,7 @@ const AnnVector *ann_toast_read(AnnToastReader *reader, Datum datum, bool missin
     if (reading != READ_WHOLE && !is_missing)
         read_slowly(reader, stored);
     MemoryContextSwitchTo(caller);
-    return is_missing ? NULL : (const AnnVector *)reader->value;
+    return is_missing ? nullptr : (const AnnVector *)reader->value;
 }
 
 bool ann_toast_is_intact(AnnToastReader *reader, Datum datum)

@@ -63,7 +63,7 @@ static bool read_segments(Relation index, const AnnMeta *meta)
 static Tuplesortstate *sort_entries(Relation index)
 {
     Tuplesortstate *sort = tuplesort_begin_datum(INT8OID, Int8LessOperator, InvalidOid, false,
-                                                 maintenance_work_mem, NULL, TUPLESORT_NONE);
+                                                 maintenance_work_mem, nullptr, TUPLESORT_NONE);
     AnnMeta meta;
 
     ann_meta_read(index, &meta);
@@ -72,7 +72,7 @@ static Tuplesortstate *sort_entries(Relation index)
     if (read_segments(index, &meta) && ann_entries_visit_all(index, &meta, add_entry, sort))
         return sort;
     tuplesort_end(sort);
-    return NULL;
+    return nullptr;
 }
 
 static void report_row(Relation index, int64 key, const char *fault)
@@ -90,7 +90,7 @@ static void compare_sorted(Relation index, Tuplesortstate *sort)
     Datum value;
     bool is_null;
 
-    while (tuplesort_getdatum(sort, true, false, &value, &is_null, NULL)) {
+    while (tuplesort_getdatum(sort, true, false, &value, &is_null, nullptr)) {
         int64 key = DatumGetInt64(value);
 
         CHECK_FOR_INTERRUPTS();
@@ -120,7 +120,7 @@ static void check_rows(Relation table, Relation index)
     /* A concurrent build's scan is the one that goes by an ordinary snapshot. */
     info->ii_Concurrent = true;
     table_index_build_scan(table, index, info, true, false, add_row, sort,
-                           table_beginscan(table, snapshot, 0, NULL));
+                           table_beginscan(table, snapshot, 0, nullptr));
     tuplesort_performsort(sort);
     compare_sorted(index, sort);
     tuplesort_end(sort);

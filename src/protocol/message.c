@@ -27,7 +27,7 @@ bool ann_message_send(int socket, const void *message, size_t bytes, int descrip
 {
     struct iovec data = {.iov_base = (void *)message, .iov_len = bytes};
     struct msghdr envelope = {.msg_iov = &data, .msg_iovlen = 1};
-    Control control = {.bytes = {0}};
+    Control control = {.bytes = {}};
     ssize_t sent;
 
     if (descriptor >= 0) {
@@ -47,7 +47,7 @@ bool ann_message_send(int socket, const void *message, size_t bytes, int descrip
 bool ann_message_receive(int socket, void *message, size_t bytes, int *descriptor)
 {
     struct iovec data = {.iov_base = message, .iov_len = bytes};
-    Control control = {.bytes = {0}};
+    Control control = {.bytes = {}};
     struct msghdr envelope = {.msg_iov = &data,
                               .msg_iovlen = 1,
                               .msg_control = &control,

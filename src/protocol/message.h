@@ -23,7 +23,7 @@
 #define ANN_MAX_PARTS 128
 #define ANN_PATH_BYTES 96
 
-typedef enum AnnDeviceChoice {
+typedef enum AnnDeviceChoice : uint32_t {
     ANN_DEVICE_AUTO = 0,
     ANN_DEVICE_GPU = 1,
     ANN_DEVICE_CPU = 2,
@@ -31,7 +31,7 @@ typedef enum AnnDeviceChoice {
 
 /* The server settings that an engine runs under. A change starts a new engine. */
 typedef struct AnnEngineSettings {
-    uint32_t device;        /* AnnDeviceChoice */
+    AnnDeviceChoice device;
     uint32_t gpu_limit_mb;  /* 0 is automatic */
     uint32_t host_limit_mb; /* 0 is automatic */
 } AnnEngineSettings;
@@ -71,7 +71,7 @@ typedef struct AnnSearchResult {
     uint8_t by_errands; /* on a GPU, that is by the persistent kernel */
 } AnnSearchResult;
 
-typedef enum AnnStream {
+typedef enum AnnStream : uint32_t {
     ANN_STREAM_DATA = 0,       /* a segment's bytes, or a log's entries */
     ANN_STREAM_TOMBSTONES = 1, /* entry numbers, each a uint32_t */
     ANN_N_STREAMS = 2,
@@ -80,7 +80,7 @@ typedef enum AnnStream {
 typedef struct AnnPartSummary {
     uint64_t id;
     uint64_t bytes[ANN_N_STREAMS];
-    uint32_t kind; /* AnnPartKind */
+    AnnPartKind kind;
     uint32_t n_entries;
 } AnnPartSummary;
 
@@ -113,7 +113,7 @@ typedef struct AnnIndexStatus {
     uint32_t on_gpu;
 } AnnIndexStatus;
 
-typedef enum AnnRequestKind {
+typedef enum AnnRequestKind : uint32_t {
     /* Replaces the scratch by one of `bytes`, and replies with its descriptor. */
     ANN_REQUEST_SCRATCH = 1,
     /* The scratch holds what ann_search_layout() says. */
@@ -146,7 +146,7 @@ typedef enum AnnRequestKind {
 } AnnRequestKind;
 
 typedef struct AnnRequest {
-    uint32_t kind; /* AnnRequestKind */
+    AnnRequestKind kind;
     uint32_t unused;
     union {
         uint64_t bytes;
@@ -158,12 +158,12 @@ typedef struct AnnRequest {
             AnnTid left_out;      /* is searched as if never indexed; an offset of 0 for none */
         } search;
         struct {
-            uint32_t part;   /* position in the manifest */
-            uint32_t stream; /* AnnStream */
+            uint32_t part; /* position in the manifest */
+            AnnStream stream;
             uint64_t bytes;
         } load;
         struct {
-            uint32_t kind; /* AnnPartKind */
+            AnnPartKind kind;
             uint32_t metric;
             uint64_t expected_rows; /* 0 if unknown */
             AnnBuildOptions options;

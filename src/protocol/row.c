@@ -8,7 +8,7 @@
 /* In double, where no float's square overflows. Independent lanes let the compiler vectorise. */
 static double row_norm(const float *row, uint32_t dims)
 {
-    double lanes[LANES] = {0};
+    double lanes[LANES] = {};
     double sum = 0;
     size_t i = 0;
 

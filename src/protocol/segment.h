@@ -16,8 +16,8 @@
 typedef struct AnnSegmentHeader {
     uint32_t magic;
     uint32_t format_version;
-    uint32_t kind;   /* AnnPartKind */
-    uint32_t metric; /* AnnMetric */
+    AnnPartKind kind;
+    AnnMetric metric;
     uint32_t dims;
     uint32_t n_ranked;
     uint32_t n_wild;

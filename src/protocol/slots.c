@@ -23,12 +23,12 @@ enum {
 
 static void futex_wait(atomic_uint *word, uint32_t expected, const struct timespec *timeout)
 {
-    syscall(SYS_futex, word, FUTEX_WAIT, expected, timeout, NULL, 0);
+    syscall(SYS_futex, word, FUTEX_WAIT, expected, timeout, nullptr, 0);
 }
 
 static void futex_wake_one(atomic_uint *word)
 {
-    syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
+    syscall(SYS_futex, word, FUTEX_WAKE, 1, nullptr, nullptr, 0);
 }
 
 static uint32_t with_phase(uint32_t state, uint32_t phase)
@@ -65,7 +65,7 @@ AnnSlot *ann_slot_claim(AnnSlots *slots, uint32_t owner)
             atomic_compare_exchange_strong(&slot->state, &state, owner << OWNER_SHIFT | CLAIMED))
             return slot;
     }
-    return NULL;
+    return nullptr;
 }
 
 static void join_lane(AnnSlots *slots, const AnnSlot *slot, AnnLane which)
@@ -121,7 +121,7 @@ static bool start_running(AnnSlot *slot)
 uint32_t ann_slots_take(AnnSlots *slots, AnnLane which, uint32_t n_servers, AnnSlot **taken)
 {
     /* Going round from where this thread stopped keeps any slot from starving. */
-    static _Thread_local uint32_t cursor;
+    static thread_local uint32_t cursor;
     AnnLaneState *lane = &slots->lanes[which];
     uint32_t share = ANN_DIV_CEIL(count_waiting(lane), n_servers);
     uint32_t n_taken = 0;
@@ -165,7 +165,7 @@ void ann_slots_await(AnnSlots *slots, AnnLane which, int64_t poll_ns)
 
     atomic_fetch_add(&lane->n_sleeping, 1);
     if (count_waiting(lane) == 0)
-        futex_wait(&lane->doorbell, rings, NULL);
+        futex_wait(&lane->doorbell, rings, nullptr);
     atomic_fetch_sub(&lane->n_sleeping, 1);
 }
 

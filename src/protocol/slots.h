@@ -10,7 +10,6 @@
 #ifndef ANN_SLOTS_H
 #define ANN_SLOTS_H
 
-#include <stdalign.h>
 #include <stdatomic.h>
 
 #include "protocol/message.h"
@@ -31,7 +30,7 @@ typedef struct AnnSlot {
     alignas(64) AnnSearchRequest request;
     uint32_t lifetime_ms; /* of the persistent kernel; 0 sends the query to the batches' lane */
     uint32_t was_refused; /* passed on because the device took no errands just then */
-    uint32_t status; /* AnnStatus; a backend repeats a failed search on the socket to learn why */
+    AnnStatus status;     /* a backend repeats a failed search on the socket to learn why */
     AnnSearchResult result;
     AnnCandidate candidates[ANN_SLOT_CANDIDATES];
     alignas(64) float query[ANN_MAX_DIMS];

@@ -13,5 +13,5 @@ AnnStatus ann_fail(AnnError *error, AnnStatus status, const char *format, ...)
         va_end(arguments);
         error->status = status;
     }
-    return (AnnStatus)error->status;
+    return error->status;
 }

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-typedef enum AnnStatus {
+typedef enum AnnStatus : uint32_t {
     ANN_OK = 0,
     ANN_NO_MEMORY,    /* an allocation failed or a limit was reached; the device still works */
     ANN_NO_DEVICE,    /* the requested device is absent */
@@ -22,13 +22,13 @@ typedef enum AnnStatus {
 } AnnStatus;
 
 typedef struct AnnError {
-    uint32_t status; /* AnnStatus */
+    AnnStatus status;
     char message[252];
 } AnnError;
 
 /* Records a failure unless an earlier one is there, and returns the recorded status. */
-AnnStatus ann_fail(AnnError *error, AnnStatus status, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+[[gnu::format(printf, 3, 4)]]
+AnnStatus ann_fail(AnnError *error, AnnStatus status, const char *format, ...);
 
 #ifdef __cplusplus
 }

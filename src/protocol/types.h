@@ -2,8 +2,6 @@
 #ifndef ANN_TYPES_H
 #define ANN_TYPES_H
 
-#include <assert.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,14 +20,14 @@
 
 #define ANN_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define ANN_MAX(a, b) ((a) > (b) ? (a) : (b))
-#define ANN_DIV_CEIL(a, b) (((a) + (b)-1) / (b))
+#define ANN_DIV_CEIL(a, b) (((a) + (b) - 1) / (b))
 #define ANN_ROUND_UP(a, b) (ANN_DIV_CEIL(a, b) * (b))
 
 /*
  * The SQL operator's distance: |a - b|, -(a . b), 1 - cos(a, b), the sum of |a[i] - b[i]|, or one
  * between bit strings. A row of bits is zero padded, and each of its "floats" holds 32 of them.
  */
-typedef enum AnnMetric {
+typedef enum AnnMetric : uint32_t {
     ANN_METRIC_L2 = 1,
     ANN_METRIC_INNER_PRODUCT = 2,
     ANN_METRIC_COSINE = 3,
@@ -46,7 +44,7 @@ static inline bool ann_metric_is_bitwise(AnnMetric metric)
 }
 
 /* An index consists of parts: logs, which grow, and segments, which do not. */
-typedef enum AnnPartKind {
+typedef enum AnnPartKind : uint32_t {
     ANN_PART_LOG = 1,
     ANN_PART_FLAT = 2,
     ANN_PART_IVFPQ = 3,
@@ -60,7 +58,7 @@ typedef struct AnnTid {
     uint16_t offset;
 } AnnTid;
 
-typedef enum AnnRowClass {
+typedef enum AnnRowClass : uint16_t {
     /* Has a vector that a device can rank. */
     ANN_ROW_RANKED = 0,
     /* The operator may overflow or underflow on it, so it is a candidate for every query. */
@@ -72,30 +70,30 @@ typedef enum AnnRowClass {
 /* The log's unit, also used to send rows to a build. Ranked entries precede dims floats. */
 typedef struct AnnEntry {
     AnnTid tid;
-    uint16_t row_class; /* AnnRowClass */
+    AnnRowClass row_class;
 } AnnEntry;
 
-typedef enum AnnCodebookKind {
+typedef enum AnnCodebookKind : uint32_t {
     ANN_CODEBOOK_AUTO = 0,
     ANN_CODEBOOK_SUBSPACE = 1, /* one codebook for each subspace, shared by all lists */
     ANN_CODEBOOK_CLUSTER = 2,  /* one codebook for each list, shared by all subspaces */
 } AnnCodebookKind;
 
-typedef enum AnnRotation {
+typedef enum AnnRotation : uint32_t {
     ANN_ROTATION_AUTO = 0,
     ANN_ROTATION_PCA = 1,
     ANN_ROTATION_RANDOM = 2,
     ANN_ROTATION_NONE = 3,
 } AnnRotation;
 
-typedef enum AnnDtype {
+typedef enum AnnDtype : uint32_t {
     ANN_DTYPE_AUTO = 0,
     ANN_DTYPE_FP32 = 1,
     ANN_DTYPE_FP16 = 2,
     ANN_DTYPE_FP8 = 3,
 } AnnDtype;
 
-typedef enum AnnQuantization {
+typedef enum AnnQuantization : uint32_t {
     ANN_QUANTIZATION_AUTO = 0,
     ANN_QUANTIZATION_FP16 = 1,
     ANN_QUANTIZATION_INT8 = 2,
@@ -107,13 +105,13 @@ typedef struct AnnBuildOptions {
     uint32_t n_lists;
     uint32_t pq_dim;
     uint32_t pq_bits;
-    uint32_t codebook_kind; /* AnnCodebookKind */
-    uint32_t rotation;      /* AnnRotation */
+    AnnCodebookKind codebook_kind;
+    AnnRotation rotation;
     uint32_t kmeans_n_iters;
     float kmeans_trainset_fraction;
     uint32_t graph_degree;
     uint32_t intermediate_graph_degree;
-    uint32_t quantization; /* AnnQuantization */
+    AnnQuantization quantization;
 } AnnBuildOptions;
 
 /* What one round of a scan asks for. Zero means automatic, except in the first two fields. */
@@ -122,13 +120,13 @@ typedef struct AnnSearchParams {
     float target_recall; /* 1 asks for an exact round */
     uint32_t n_probes;
     float refine_ratio;
-    uint32_t lut_dtype;      /* AnnDtype */
-    uint32_t distance_dtype; /* AnnDtype */
+    AnnDtype lut_dtype;
+    AnnDtype distance_dtype;
     uint32_t itopk_size;
     uint32_t search_width;
 } AnnSearchParams;
 
-typedef enum AnnCandidateKind {
+typedef enum AnnCandidateKind : uint16_t {
     ANN_CANDIDATE_BOUNDED = 0,   /* the operator's result is certain to lie in [lower, upper] */
     ANN_CANDIDATE_ESTIMATED = 1, /* lower is only an estimate, and upper is infinite */
 } AnnCandidateKind;
@@ -136,9 +134,9 @@ typedef enum AnnCandidateKind {
 /* A row that may be near a query. Distances are in the SQL operator's units. */
 typedef struct AnnCandidate {
     AnnTid tid;
-    uint16_t kind; /* AnnCandidateKind */
-    float lower;   /* -INFINITY for a wild row; never NaN */
-    float upper;   /* INFINITY where unknown */
+    AnnCandidateKind kind;
+    float lower; /* -INFINITY for a wild row; never NaN */
+    float upper; /* INFINITY where unknown */
 } AnnCandidate;
 
 static_assert(sizeof(AnnTid) == 6, "stored layout");

@@ -17,11 +17,9 @@ static const AnnEngineStart start = {.settings = {ANN_DEVICE_CPU, .host_limit_mb
 static const AnnIndexKey key = {.uid = 1};
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): libFuzzer's signature */
-int LLVMFuzzerInitialize(int *argc, char ***argv)
+int LLVMFuzzerInitialize(int *, char ***)
 {
-    (void)argc;
-    (void)argv;
-    return ann_pools_open(&start, &(AnnError){0});
+    return ann_pools_open(&start, &(AnnError){});
 }
 
 static void put_manifest(const AnnConnection *connection, uint64_t version)
@@ -104,7 +102,7 @@ static void step(AnnConnection *connection, Input *input)
     /* Any size is a fair request, but the fuzzer's memory is limited. */
     if (request.kind == ANN_REQUEST_SCRATCH)
         request.bytes = ANN_MIN(request.bytes, SCRATCH_BYTES);
-    ann_request_serve(connection, &request, &(AnnError){0});
+    ann_request_serve(connection, &request, &(AnnError){});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -112,7 +110,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AnnConnection connection = {.start = &start};
     Input input = {data, size};
 
-    ann_region_create(&connection.scratch, SCRATCH_BYTES, &(AnnError){0});
+    ann_region_create(&connection.scratch, SCRATCH_BYTES, &(AnnError){});
     while (input.left > 0)
         step(&connection, &input);
     ann_request_abandon_all(&connection);

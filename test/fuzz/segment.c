@@ -90,13 +90,11 @@ static void make_segment(Original *original)
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): libFuzzer's signature */
-int LLVMFuzzerInitialize(int *argc, char ***argv)
+int LLVMFuzzerInitialize(int *, char ***)
 {
     const AnnDevice *cpu = ann_cpu_open(ann_cpu_best_simd());
 
-    (void)argc;
-    (void)argv;
-    queue = cpu->queue_open(cpu, &(AnnError){0});
+    queue = cpu->queue_open(cpu, &(AnnError){});
     for (int i = 0; i < N_ENTRIES; i++)
         tids[i] = (AnnTid){0, i / 100, i % 100 + 1};
     for (Original *original = originals; original < originals + N_ORIGINALS; original++)
@@ -124,7 +122,7 @@ static AnnPart *open_damaged(Input *input, const Original *original)
     bool is_cut = take_number(input, 1) >= 240;
     size_t size = original->bytes.size - (is_cut ? take_number(input, 1) : 0);
     AnnSegmentBytes copy = {queue->device->alloc(queue, size), size};
-    AnnPart *part = NULL;
+    AnnPart *part = nullptr;
 
     memcpy(copy.data, original->bytes.data, size);
     damage(input, &original->layout, copy.data, size);
@@ -141,8 +139,8 @@ static AnnPart *open_damaged(Input *input, const Original *original)
 static void search(AnnPart *part, const AnnSearchParams *params, size_t n_shown)
 {
     ANN_SCOPED AnnScope scope = {.queue = queue};
-    AnnMask mask = n_shown > 0 ? ann_part_mask(&scope, part, tids, n_shown) : (AnnMask){0};
-    AnnEffort effort = ann_part_plan(part, params, n_shown > 0 ? &mask : NULL);
+    AnnMask mask = n_shown > 0 ? ann_part_mask(&scope, part, tids, n_shown) : (AnnMask){};
+    AnnEffort effort = ann_part_plan(part, params, n_shown > 0 ? &mask : nullptr);
     uint32_t n_wanted = ANN_MIN(ANN_MIN(effort.window, MAX_WANTED), ann_part_live_rows(part));
     AnnCandidate candidates[MAX_WANTED];
     float query[DIMS];

@@ -1,4 +1,4 @@
-"""Throwaway Debian 13 systems, each a layer over a debootstrap tree that is kept in build/."""
+"""Throwaway Debian forky systems, each a layer over a debootstrap tree that is kept in build/."""
 
 import shutil
 import subprocess
@@ -52,7 +52,7 @@ def minimal_layers() -> list[Path]:
         if shutil.which("debootstrap") is None:
             raise HarnessError("Install debootstrap.")
         unfinished = fresh_folder()
-        output_of([*NAMESPACES, "debootstrap", "--variant=minbase", "trixie", unfinished])
+        output_of([*NAMESPACES, "debootstrap", "--variant=minbase", "forky", unfinished])
         # Packages must not start their servers, which would take this machine's ports.
         (unfinished / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")
         (unfinished / "usr/sbin/policy-rc.d").chmod(0o755)

@@ -1,4 +1,4 @@
-"""`make test-package`: the last commit installs on Debian 13 in each way that the manual gives.
+"""`make test-package`: the last commit installs on Debian forky in each way that the manual has.
 
 The systems cannot see this checkout or a GPU, and each loses its own copy of the source before the
 main job runs.
@@ -19,9 +19,9 @@ from package.debian import APT_INSTALL, System, layers_with, minimal_layers
 
 VERSION = re.findall(r"default_version = '(.*)'", (ROOT / "ann.control").read_text())[0]
 NAME = f"ann-{VERSION}"
-BUILD_PACKAGES = "build-essential libopenblas-dev postgresql-server-dev-17 postgresql-17-pgvector"
+BUILD_PACKAGES = "build-essential libopenblas-dev postgresql-server-dev-18 postgresql-18-pgvector"
 MAKE = "make -s -j$(nproc) WERROR=-Werror"
-START = "pg_ctlcluster 17 main start -- -o '-c listen_addresses='"
+START = "pg_ctlcluster 18 main start -- -o '-c listen_addresses='"
 AS_SUPERUSER = "runuser -u postgres --"
 
 
@@ -70,7 +70,7 @@ def test_archive(builder, archive):
         {MAKE}; make install
         {START}; {AS_SUPERUSER} createuser --superuser root
         make installcheck
-        pg_ctlcluster 17 main stop; rm -r /{NAME} /{archive.name}
+        pg_ctlcluster 18 main stop; rm -r /{NAME} /{archive.name}
     """)
     assert "CPU device alone" in output
     assert re.search(r"All \d+ tests passed", output)
@@ -87,25 +87,23 @@ def test_clone(builder):
 
 
 def test_debian_package(builder, make_system, archive):
-    """With nvcc here, the package has the GPU device, and goes to a system without CUDA."""
-    nvcc = shutil.which("nvcc")
-    toolkit = Path(nvcc).resolve().parents[1] if nvcc else None
+    """The package has the GPU device, and goes to a system without CUDA."""
     shutil.copy(archive, builder.files)
     builder.run(
         f"""
         umask 077; tar xf {archive.name}; cd {NAME}
         {MAKE} CUDA_ARCHS=90 deb
         """,
-        toolkit,
+        ROOT / "build/nvcc",
     )
-    (package,) = builder.files.glob(f"{NAME}/build/postgresql-17-ann_{VERSION}-1_*.deb")
+    (package,) = builder.files.glob(f"{NAME}/build/postgresql-18-ann_{VERSION}-1_*.deb")
 
     host = make_system("host", minimal_layers())
     shutil.copy(package, host.files)
     host.run(f"{APT_INSTALL} /{package.name}")
-    assert ("ann-cuda.so" in host.run("dpkg --listfiles postgresql-17-ann")) == bool(nvcc)
+    assert "ann-cuda.so" in host.run("dpkg --listfiles postgresql-18-ann")
     log = check_main_job(host)
     # The library loaded and asked for a driver.
-    assert not nvcc or re.search("no GPU, so using the CPU: .*driver", log), log
-    host.run("apt-get purge -qq -y postgresql-17-ann")
+    assert re.search("no GPU, so using the CPU: .*driver", log), log
+    host.run("apt-get purge -qq -y postgresql-18-ann")
     assert host.run("find /usr -name 'ann[.-]*'") == ""

@@ -32,12 +32,11 @@ static AnnStatus flat_search(AnnQueue *queue, const AnnFlat *flat, const AnnBatc
     return cpu.flat_search(queue, flat, batch);
 }
 
-const AnnDevice *ann_cuda_open(AnnError *error)
+const AnnDevice *ann_cuda_open(AnnError *)
 {
     /* This library has its own copy of the CPU device, so the engine's is unchanged. */
     AnnDevice *device = (AnnDevice *)ann_cpu_open(ann_cpu_best_simd());
 
-    (void)error;
     cpu = *device;
     device->is_gpu = true;
     device->upload = upload;

@@ -59,7 +59,7 @@ AnnStatus ann_graph_pair(const AnnGraphBuild *build, uint32_t *nearest, AnnPairi
 {
     AnnQueue *queue = build->queue;
     ANN_SCOPED AnnScope scope = {.queue = queue};
-    size_t n_pieces = ann_cut_groups(NULL, pairing.groups, pairing.n_groups, PIECE_POINTS);
+    size_t n_pieces = ann_cut_groups(nullptr, pairing.groups, pairing.n_groups, PIECE_POINTS);
     AnnGroup *pieces = ann_scope_host(&scope, sizeof(AnnGroup) * n_pieces);
     size_t most_pairs = ann_work_per_poll(queue) / ANN_MAX(pairing.points.dims, 128);
 

@@ -196,7 +196,7 @@ static bool choose_settings(Trial *trial, const AnnBatch *batch, size_t k_number
 {
     uint32_t k = ann_calibrated_ks[k_number];
     const AnnSetting *settings = trial->build->segment->info.calibration.settings[k_number];
-    Tally tally = {0};
+    Tally tally = {};
     double missed = 0;
 
     if (batch->k < k)
@@ -291,7 +291,7 @@ AnnStatus ann_graph_calibrate(const AnnGraphBuild *build)
     uint32_t n_shallow = ANN_MIN(n_rows / 4, SHALLOW_QUERIES / (is_large ? 1 : 2));
     uint32_t n_deep = DEEP_QUERIES / (is_large ? 1 : 4);
     const float *queries = ann_sample_queries(&scope, &build->sample, n_shallow);
-    float best_recalls[ANN_CALIBRATED_KS] = {0};
+    float best_recalls[ANN_CALIBRATED_KS] = {};
 
     calibration->n_ks = ANN_CALIBRATED_KS;
     while (ann_calibrated_ks[calibration->n_ks - 1] * MIN_ROWS_PER_NEIGHBOUR > n_rows)

@@ -22,7 +22,7 @@ static float *invert_rows(AnnScope *scope, const AnnSample *sample, size_t count
     float *rows = ann_sample_rows(&inner, sample, sample->held_out, count);
 
     if (!rows)
-        return NULL;
+        return nullptr;
 #pragma omp parallel for schedule(dynamic, 256)
     for (size_t r = 0; r < count; r++) {
         float *row = rows + r * dims;
@@ -50,8 +50,8 @@ static const float *gather_points(AnnScope *scope, const AnnSample *sample, size
     const uint32_t *index = ann_scope_upload(scope, sample->held_out, sizeof(uint32_t) * count);
     float *points = ann_scope_device(scope, sizeof(float) * count * dims);
 
-    ann_copy_rows(sample->queue, ann_rows(points, dims, NULL), ann_rows(sample->rows, dims, index),
-                  count, dims);
+    ann_copy_rows(sample->queue, ann_rows(points, dims, nullptr),
+                  ann_rows(sample->rows, dims, index), count, dims);
     return points;
 }
 
@@ -109,7 +109,7 @@ static const uint32_t *count_labels(AnnScope *scope, AnnLabels labels, uint32_t 
     uint32_t *counts = ann_scope_device(scope, sizeof(uint32_t) * labels.n_labels);
 
     labels.width = width;
-    scope->queue->device->invert(scope->queue, counts, NULL, NULL, &labels);
+    scope->queue->device->invert(scope->queue, counts, nullptr, nullptr, &labels);
     return ann_scope_download(scope, counts, sizeof(uint32_t) * labels.n_labels);
 }
 
@@ -188,7 +188,7 @@ AnnStatus ann_graph_make_cells(AnnScope *scope, AnnGraphBuild *build, AnnCells *
     AnnGroup whole = {0, build->space.n_rows, 0, centroids.n_rows};
     uint32_t *nearest = ann_scope_device(&inner, sizeof(uint32_t) * whole.n_points * fanout);
 
-    *cells = (AnnCells){0};
+    *cells = (AnnCells){};
     if (ann_graph_pair(build, nearest,
                        (AnnPairing){.points = build->space,
                                     .targets = centroids,

@@ -174,7 +174,7 @@ static uint32_t *label_entries(AnnScope *scope, const AnnGraphBuild *build, cons
                                 .n_groups = 1,
                                 .k = 1});
     if (!(nearest = ann_scope_download(scope, nearest, bytes)))
-        return NULL;
+        return nullptr;
     memset(labels, 0, sizeof(uint32_t) * n_roots);
     for (size_t i = n_roots; i < reach->n_entries; i++)
         for (labels[i] = 1; labels[i] < n_roots; labels[i]++)

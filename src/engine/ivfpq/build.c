@@ -14,7 +14,7 @@ static AnnStatus split_rows(AnnPqBuild *build, uint32_t *shuffled)
     ANN_SCOPED AnnScope scope = {.queue = queue};
     float *norms2 = ann_scope_device(&scope, sizeof(float) * build->n_rows);
 
-    queue->device->norms(queue, norms2, ann_rows(build->rows, build->dims, NULL), build->n_rows,
+    queue->device->norms(queue, norms2, ann_rows(build->rows, build->dims, nullptr), build->n_rows,
                          build->dims);
     norms2 = ann_scope_download(&scope, norms2, sizeof(float) * build->n_rows);
     if (!norms2)

@@ -73,7 +73,7 @@ AnnStatus ann_ivfpq_calibrate(AnnPqBuild *build)
     uint32_t *positions = ann_scope_host(&scope, sizeof(uint32_t) * build->n_rows);
     float *margins = ann_scope_host(&scope, sizeof(float) * build->shape->n_lists);
     uint32_t n_ks = ANN_CALIBRATED_KS;
-    float best_recalls[ANN_CALIBRATED_KS] = {0};
+    float best_recalls[ANN_CALIBRATED_KS] = {};
 
     if (!margins)
         return build->queue->error.status;

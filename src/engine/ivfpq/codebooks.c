@@ -34,8 +34,8 @@ static void sample_subspaces(const AnnPqBuild *build, AnnScope *keep, AnnKmeans 
     for (size_t s = 0; s < shape->pq_dim; s++) {
         groups[s] = codebook_group(shape, (uint32_t)s, s * count, count);
         ann_copy_rows(
-            build->queue, ann_rows(points + s * count * shape->pq_len, shape->pq_len, NULL),
-            ann_rows(rotated + s * shape->pq_len, build->rot_dim, NULL), count, shape->pq_len);
+            build->queue, ann_rows(points + s * count * shape->pq_len, shape->pq_len, nullptr),
+            ann_rows(rotated + s * shape->pq_len, build->rot_dim, nullptr), count, shape->pq_len);
     }
     kmeans->points = points;
 }

@@ -14,8 +14,8 @@ static void rotate_centroids(const AnnPqBuild *build, float *rotated)
     float *padded = ann_scope_device(&scope, bytes);
 
     queue->device->zero(queue, padded, bytes);
-    ann_copy_rows(queue, ann_rows(padded, build->rot_dim, NULL),
-                  ann_rows(ann_ivfpq_centroids(build), build->dims, NULL), n_lists, build->dims);
+    ann_copy_rows(queue, ann_rows(padded, build->rot_dim, nullptr),
+                  ann_rows(ann_ivfpq_centroids(build), build->dims, nullptr), n_lists, build->dims);
     ann_residuals_rotate(build, rotated, padded, n_lists);
 }
 
@@ -36,8 +36,8 @@ static void encode_rows(const AnnPqBuild *build, const AnnIvfPq *index, float *n
         if (ann_residuals_load(build, &chunk, build->order + first, count))
             return;
         ann_residuals_rotate(build, rotated, chunk.values, count);
-        queue->device->norms(queue, norms2 + first, ann_rows(rotated, build->rot_dim, NULL), count,
-                             build->rot_dim);
+        queue->device->norms(queue, norms2 + first, ann_rows(rotated, build->rot_dim, nullptr),
+                             count, build->rot_dim);
         queue->device->pq_encode(queue, index, (uint32_t)first, rotated, chunk.lists,
                                  (uint32_t)count, centroids);
     }
@@ -79,8 +79,8 @@ AnnStatus ann_ivfpq_encode(AnnPqBuild *build)
     float *reach = ann_segment_section(segment, segment->layout.list_reach);
 
     encode_rows(build, &index, norms2);
-    queue->device->norms(queue, reach, ann_rows(index.centroids, index.dims, NULL), index.n_lists,
-                         index.dims);
+    queue->device->norms(queue, reach, ann_rows(index.centroids, index.dims, nullptr),
+                         index.n_lists, index.dims);
     norms2 = ann_scope_download(&scope, norms2, sizeof(float) * build->n_rows);
 
     float *values = ann_scope_download(&scope, reach, list_bytes);

@@ -14,7 +14,7 @@ static void gather(const AnnPqBuild *build, float *points, const uint32_t *rows)
     size_t count = build->shape->kmeans_n_rows;
     const uint32_t *index = ann_scope_upload(&scope, rows, sizeof(uint32_t) * count);
 
-    ann_copy_rows(build->queue, ann_rows(points, build->dims, NULL),
+    ann_copy_rows(build->queue, ann_rows(points, build->dims, nullptr),
                   ann_rows(build->rows, build->dims, index), count, build->dims);
 }
 

@@ -99,14 +99,15 @@ static AnnStatus rank_lists(const AnnPqBuild *build, const AnnTrial *trial)
     uint32_t dims = build->dims;
     size_t n_lists = build->shape->n_lists;
     size_t score_bytes = sizeof(float) * trial->truth.n_queries * n_lists;
-    AnnRows centroids = ann_rows(ann_ivfpq_centroids(build), dims, NULL);
+    AnnRows centroids = ann_rows(ann_ivfpq_centroids(build), dims, nullptr);
     const float *queries = ann_scope_upload(&scope, trial->truth.queries,
                                             sizeof(float) * trial->truth.n_queries * dims);
     float *scores = ann_scope_device(&scope, score_bytes);
-    float *norms2 = NULL;
+    float *norms2 = nullptr;
 
-    queue->device->products(queue, ann_rows(scores, n_lists, NULL), ann_rows(queries, dims, NULL),
-                            trial->truth.n_queries, centroids, n_lists, dims);
+    queue->device->products(queue, ann_rows(scores, n_lists, nullptr),
+                            ann_rows(queries, dims, nullptr), trial->truth.n_queries, centroids,
+                            n_lists, dims);
     if (ann_frame_score(build->frame) == ANN_SCORE_L2) {
         norms2 = ann_scope_device(&scope, sizeof(float) * n_lists);
         queue->device->norms(queue, norms2, centroids, n_lists, dims);
@@ -193,11 +194,10 @@ typedef struct PqSearch {
     AnnProbe probe;
 } PqSearch;
 
-static void search_piece(AnnQueue *queue, const void *context, const AnnBatch *piece, size_t first)
+static void search_piece(AnnQueue *queue, const void *context, const AnnBatch *piece, size_t)
 {
     const PqSearch *search = context;
 
-    (void)first;
     queue->device->pq_search(queue, &search->index, &search->probe, piece);
 }
 

@@ -30,7 +30,7 @@ AnnStatus ann_residuals_load(const AnnPqBuild *build, const AnnResiduals *residu
         residuals->host_lists[i] = build->lists[host_rows[i]];
     device->upload(queue, residuals->rows, host_rows, sizeof(uint32_t) * count);
     device->upload(queue, residuals->lists, residuals->host_lists, sizeof(uint32_t) * count);
-    device->combine(queue, ann_rows(residuals->values, build->rot_dim, NULL),
+    device->combine(queue, ann_rows(residuals->values, build->rot_dim, nullptr),
                     ann_rows(build->rows, build->dims, residuals->rows), 1,
                     ann_rows(ann_ivfpq_centroids(build), build->dims, residuals->lists), -1, count,
                     build->dims);
@@ -45,15 +45,15 @@ void ann_residuals_rotate(const AnnPqBuild *build, float *to, const float *from,
     uint32_t rot_dim = build->rot_dim;
 
     if (block == 0) {
-        ann_copy_rows(queue, ann_rows(to, rot_dim, NULL), ann_rows(from, rot_dim, NULL), count,
-                      rot_dim);
+        ann_copy_rows(queue, ann_rows(to, rot_dim, nullptr), ann_rows(from, rot_dim, nullptr),
+                      count, rot_dim);
         return;
     }
     for (size_t first = 0; first < rot_dim && !queue->error.status; first += block) {
         uint32_t width = (uint32_t)ANN_MIN(block, rot_dim - first);
 
-        queue->device->products(queue, ann_rows(to + first, rot_dim, NULL),
-                                ann_rows(from + first, rot_dim, NULL), count,
-                                ann_rows(rotation + first * block, block, NULL), width, width);
+        queue->device->products(queue, ann_rows(to + first, rot_dim, nullptr),
+                                ann_rows(from + first, rot_dim, nullptr), count,
+                                ann_rows(rotation + first * block, block, nullptr), width, width);
     }
 }

@@ -94,7 +94,7 @@ static float *symmetric_matrix(AnnScope *scope, AnnPqBuild *build, const AnnResi
         float *moments = ann_scope_device(scope, bytes);
 
         build->queue->device->gram(build->queue, moments,
-                                   ann_rows(sample->values + first, build->rot_dim, NULL),
+                                   ann_rows(sample->values + first, build->rot_dim, nullptr),
                                    sample->capacity, width);
         return ann_scope_download(scope, moments, bytes);
     }
@@ -134,7 +134,7 @@ AnnStatus ann_ivfpq_train_rotation(AnnPqBuild *build)
     AnnQueue *queue = build->queue;
     ANN_SCOPED AnnScope scope = {.queue = queue};
     size_t block = build->shape->rot_block;
-    AnnResiduals sample = {0};
+    AnnResiduals sample = {};
 
     if (build->shape->rotation == ANN_ROTATION_NONE)
         return queue->error.status;

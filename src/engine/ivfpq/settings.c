@@ -26,8 +26,8 @@ static size_t find_rung(const uint32_t *ladder, uint32_t rank)
 
 static void add_query(Grid *grid, const AnnNeighbour *neighbours, uint32_t k)
 {
-    int32_t first_found[RUNGS + 1][RUNGS + 1] = {0};
-    int32_t found[RUNGS] = {0};
+    int32_t first_found[RUNGS + 1][RUNGS + 1] = {};
+    int32_t found[RUNGS] = {};
 
     for (size_t i = 0; i < k; i++)
         first_found[find_rung(grid->windows, neighbours[i].estimate_rank)]
@@ -65,7 +65,7 @@ static double cost(const AnnPqBuild *build, AnnSetting setting)
 float ann_trial_choose_settings(const AnnPqBuild *build, const AnnTrial *trial, uint32_t k,
                                 AnnSetting *settings)
 {
-    Grid grid = {0};
+    Grid grid = {};
 
     ann_fill_ladder(grid.probes, RUNGS, 1, trial->max_probes);
     ann_fill_ladder(grid.windows, RUNGS, k, trial->max_window);

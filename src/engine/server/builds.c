@@ -43,13 +43,13 @@ AnnBuild *ann_build_create(AnnPartKind kind, AnnMetric metric, const AnnBuildOpt
 
     if (!build) {
         ann_fail(error, ANN_NO_MEMORY, "out of host memory");
-        return NULL;
+        return nullptr;
     }
     build->input = (AnnBuildInput){.kind = kind, .metric = metric, .options = *options};
     build->n_users = 1;
     build->expected_rows = expected_rows;
-    pthread_mutex_init(&build->lock, NULL);
-    pthread_rwlock_init(&build->uploads, NULL);
+    pthread_mutex_init(&build->lock, nullptr);
+    pthread_rwlock_init(&build->uploads, nullptr);
     pthread_mutex_lock(&list_lock);
     /* The clock keeps a later engine from reusing the id. */
     build->id = last_id = ANN_MAX(last_id + 1, (uint64_t)ann_clock_ns());
@@ -163,7 +163,7 @@ static AnnStatus seal(AnnBuild *build, const atomic_bool *cancelled, AnnBuilt *b
     ann_segment_build(queue, input, &built->segment);
     if (input->rows)
         pool->device->release(queue, input->rows);
-    input->rows = NULL;
+    input->rows = nullptr;
     build->capacity_rows = 0;
     for (int row_class = 0; row_class <= ANN_ROW_BLANK; row_class++)
         build->tids[row_class].count = 0;
@@ -207,7 +207,7 @@ static bool try_to_grow(AnnBuild *build, size_t n_rows)
 {
     size_t row_bytes = ann_segment_build_row_bytes(&build->input);
     size_t most_rows = ann_pool_primary()->limit_bytes / BUILD_SHARE / row_bytes;
-    AnnError ignored[2] = {0};
+    AnnError ignored[2] = {};
 
     if (n_rows > most_rows)
         return false;
@@ -226,7 +226,7 @@ static AnnStatus make_room(AnnBuild *build, size_t n_more, const atomic_bool *ca
         (n_rows <= build->capacity_rows || try_to_grow(build, n_rows)))
         return ANN_OK;
     if (seal(build, cancelled, built, error) != ANN_OK || n_more == 0)
-        return (AnnStatus)error->status;
+        return error->status;
     return grow(build, n_more, error);
 }
 
@@ -237,11 +237,11 @@ static float *add_entries(AnnBuild *build, const AnnRowBatch *batch, const atomi
     if (batch->dims == 0 || batch->dims > ANN_MAX_DIMS ||
         (build->input.dims != 0 && build->input.dims != batch->dims)) {
         ann_fail(error, ANN_INVALID, "rows of the wrong width");
-        return NULL;
+        return nullptr;
     }
     build->input.dims = batch->dims;
     if (make_room(build, batch->n_ranked, cancelled, built, error) != ANN_OK)
-        return NULL;
+        return nullptr;
 
     size_t first_row = build->tids[ANN_ROW_RANKED].count;
 
@@ -250,10 +250,10 @@ static float *add_entries(AnnBuild *build, const AnnRowBatch *batch, const atomi
 
         if (!append_tids(&build->tids[ANN_MIN(entry->row_class, ANN_ROW_BLANK)], &entry->tid, 1)) {
             ann_fail(error, ANN_NO_MEMORY, "out of host memory");
-            return NULL;
+            return nullptr;
         }
     }
-    return batch->n_ranked > 0 ? build->input.rows + first_row * batch->dims : NULL;
+    return batch->n_ranked > 0 ? build->input.rows + first_row * batch->dims : nullptr;
 }
 
 AnnStatus ann_build_add(AnnBuild *build, const AnnRowBatch *batch, const atomic_bool *cancelled,
@@ -275,7 +275,7 @@ AnnStatus ann_build_add(AnnBuild *build, const AnnRowBatch *batch, const atomic_
         ann_pool_return_queue(pool, queue, error);
     }
     pthread_rwlock_unlock(&build->uploads);
-    return (AnnStatus)error->status;
+    return error->status;
 }
 
 AnnStatus ann_build_flush(AnnBuild *build, const atomic_bool *cancelled, AnnBuilt *built,
@@ -284,5 +284,5 @@ AnnStatus ann_build_flush(AnnBuild *build, const atomic_bool *cancelled, AnnBuil
     pthread_mutex_lock(&build->lock);
     seal(build, cancelled, built, error);
     pthread_mutex_unlock(&build->lock);
-    return (AnnStatus)error->status;
+    return error->status;
 }

@@ -45,7 +45,7 @@ void ann_built_free(AnnBuilt *built)
     if (built->segment.data)
         ann_pool_release(ann_pool_primary(), built->segment.data);
     ann_built_refund(&built->charged_bytes);
-    *built = (AnnBuilt){0};
+    *built = (AnnBuilt){};
 }
 
 AnnStatus ann_built_read(uint64_t part_id, uint64_t offset, void *to, size_t bytes, AnnError *error)
@@ -69,7 +69,7 @@ AnnStatus ann_built_read(uint64_t part_id, uint64_t offset, void *to, size_t byt
 
 void *ann_built_take(uint64_t part_id, size_t size)
 {
-    void *data = NULL;
+    void *data = nullptr;
 
     pthread_rwlock_wrlock(&lock);
 
@@ -77,7 +77,7 @@ void *ann_built_take(uint64_t part_id, size_t size)
 
     if (built && built->segment.size == size) {
         data = built->segment.data;
-        built->segment.data = NULL;
+        built->segment.data = nullptr;
         ann_built_refund(&built->charged_bytes);
     }
     pthread_rwlock_unlock(&lock);

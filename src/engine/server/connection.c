@@ -12,8 +12,8 @@ static void *serve(void *argument)
     AnnConnection *connection = argument;
     AnnRequest request;
 
-    while (ann_message_receive(connection->socket, &request, sizeof(request), NULL)) {
-        AnnReply reply = {0};
+    while (ann_message_receive(connection->socket, &request, sizeof(request), nullptr)) {
+        AnnReply reply = {};
 
         reply.value = ann_request_serve(connection, &request, &reply.error);
 
@@ -28,7 +28,7 @@ static void *serve(void *argument)
     ann_request_abandon_all(connection);
     ann_servers_forget(connection->id);
     ann_connection_put(connection);
-    return NULL;
+    return nullptr;
 }
 
 static bool greet(int socket, const AnnEngineStart *start, const AnnError *start_error)
@@ -55,10 +55,10 @@ AnnConnection *ann_connection_start(int socket, const AnnEngineStart *start,
         connection->n_users = 2;
     }
     if (!connection || !greet(socket, start, start_error) ||
-        pthread_create(&thread, NULL, serve, connection) != 0) {
+        pthread_create(&thread, nullptr, serve, connection) != 0) {
         free(connection);
         close(socket);
-        return NULL;
+        return nullptr;
     }
     pthread_detach(thread);
     return connection;

@@ -70,7 +70,7 @@ static bool plan_errands(AnnQueue *queue, Flight *flight)
 
     if (resident->pool->device != queue->device || slot->lifetime_ms == 0)
         return false;
-    ann_search_plan(NULL, resident, &(AnnSearchBatch){.request = slot->request}, &plan);
+    ann_search_plan(nullptr, resident, &(AnnSearchBatch){.request = slot->request}, &plan);
     if (plan.result.n_candidates > ANN_SLOT_CANDIDATES)
         return false;
     for (uint32_t i = 0; i < resident->n_parts; i++) {

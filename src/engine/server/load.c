@@ -92,7 +92,7 @@ static AnnStatus find_room(AnnLoad *load, AnnError *error)
     AnnPool *primary = ann_pool_primary();
     AnnPool *pool = load->resident->pool;
     size_t cost = manifest_cost(&load->wanted);
-    AnnError first = {0};
+    AnnError first = {};
 
     if (load->resident->version > 0 && cost <= pool->limit_bytes &&
         charge_parts(load, &first) == ANN_OK)
@@ -117,7 +117,7 @@ static bool open_segment(AnnLoad *load, AnnQueue *queue, uint32_t i, void *data)
 {
     AnnSegmentBytes segment = {data, load->wanted.parts[i].bytes[ANN_STREAM_DATA]};
 
-    return ann_part_open_segment(queue, segment, (AnnMetric)load->wanted.metric, load->wanted.dims,
+    return ann_part_open_segment(queue, segment, load->wanted.metric, load->wanted.dims,
                                  &load->parts[i]->part) == ANN_OK;
 }
 
@@ -132,20 +132,20 @@ static AnnStatus open_built(AnnLoad *load, AnnError *error)
         AnnQueue *queue = ann_pool_borrow_queue(pool);
 
         if (open_segment(load, queue, i, load->built[i])) {
-            load->built[i] = NULL;
+            load->built[i] = nullptr;
             load->fresh[i].held.bytes[ANN_STREAM_DATA] =
                 load->wanted.parts[i].bytes[ANN_STREAM_DATA];
         }
         ann_pool_return_queue(pool, queue, error);
     }
-    return (AnnStatus)error->status;
+    return error->status;
 }
 
 AnnLoad *ann_load_begin(AnnManifest *manifest, AnnError *error)
 {
     if (manifest->n_parts > ANN_MAX_PARTS || manifest->dims == 0 || manifest->dims > ANN_MAX_DIMS) {
         ann_fail(error, ANN_CORRUPT, "the list of parts is damaged");
-        return NULL;
+        return nullptr;
     }
 
     AnnLoad *load = calloc(1, sizeof(*load));
@@ -153,7 +153,7 @@ AnnLoad *ann_load_begin(AnnManifest *manifest, AnnError *error)
     if (!load || !(load->resident = ann_resident_get_or_add(manifest))) {
         free(load);
         ann_fail(error, ANN_NO_MEMORY, "out of host memory");
-        return NULL;
+        return nullptr;
     }
     load->wanted = *manifest;
     pthread_mutex_lock(&load->resident->load_lock);
@@ -164,7 +164,7 @@ AnnLoad *ann_load_begin(AnnManifest *manifest, AnnError *error)
         take_built(load);
     if (!is_needed || find_room(load, error) != ANN_OK || open_built(load, error) != ANN_OK) {
         ann_load_close(load);
-        return NULL;
+        return nullptr;
     }
     for (uint32_t i = 0; i < load->wanted.n_parts; i++)
         memcpy(manifest->parts[i].bytes, load->parts[i]->held.bytes, sizeof(uint64_t[2]));
@@ -181,7 +181,7 @@ static size_t take_segment(AnnLoad *load, AnnQueue *queue, uint32_t i, const voi
         return 0;
     queue->device->upload(queue, load->incomplete[i] + offset, data, bytes);
     if (offset + bytes == size && open_segment(load, queue, i, load->incomplete[i]))
-        load->incomplete[i] = NULL;
+        load->incomplete[i] = nullptr;
     return bytes;
 }
 
@@ -206,8 +206,8 @@ static size_t take_log(const AnnLoad *load, AnnQueue *queue, AnnResidentPart *pa
 
     if (taken == 0)
         ann_fail(&queue->error, ANN_CORRUPT, "the log ends inside an entry");
-    else if (part->part || ann_part_open_log(queue, (AnnMetric)load->wanted.metric,
-                                             load->wanted.dims, &part->part) == ANN_OK)
+    else if (part->part || ann_part_open_log(queue, load->wanted.metric, load->wanted.dims,
+                                             &part->part) == ANN_OK)
         ann_part_append(queue, part->part, data, taken);
     return taken;
 }
@@ -260,17 +260,18 @@ AnnStatus ann_load_commit(AnnLoad *load, AnnError *error)
     uint32_t n_parts = load->wanted.n_parts;
 
     for (uint32_t i = 0; i < n_parts; i++)
-        for (int stream = 0; stream < ANN_N_STREAMS; stream++)
+        for (AnnStream stream = 0; stream < ANN_N_STREAMS; stream++)
             if (load->parts[i]->held.bytes[stream] < load->wanted.parts[i].bytes[stream])
                 return ann_fail(error, ANN_INVALID, "a part was not sent whole");
 
     pthread_rwlock_wrlock(&resident->lock);
     for (uint32_t i = 0; i < n_parts; i++) {
         kept[i] = *load->parts[i];
-        *load->parts[i] = (AnnResidentPart){0};
+        *load->parts[i] = (AnnResidentPart){};
     }
     /* The parts that nothing matched change places with the new list, and go with the load. */
     memcpy(load->fresh, resident->parts, resident->n_parts * sizeof(AnnResidentPart));
+    /* cppcheck-suppress uninitvar ; an empty array is not read */
     memcpy(resident->parts, kept, n_parts * sizeof(AnnResidentPart));
     resident->n_parts = n_parts;
     resident->dims = load->wanted.dims;

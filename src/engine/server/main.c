@@ -21,9 +21,8 @@ static AnnEngineStart start;
 static AnnError start_error;
 
 /* There is nothing to save. Dying by a signal would look like a crash to a postmaster at PID 1. */
-static void leave(int signal_number)
+static void leave(int)
 {
-    (void)signal_number;
     _exit(0);
 }
 
@@ -38,7 +37,7 @@ static void set_up_process(void)
     (void)signal(SIGHUP, SIG_IGN);
     (void)signal(SIGPIPE, SIG_IGN);
     sigemptyset(&none);
-    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    pthread_sigmask(SIG_SETMASK, &none, nullptr);
 
     /* Each backend costs two descriptors. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -49,30 +48,28 @@ static void set_up_process(void)
 
 /* Echoes the supervisor's checks while searches and transfers make progress, and leaves when it
  * does. */
-static void *answer_supervisor(void *unused)
+static void *answer_supervisor(void *)
 {
     char check;
 
-    (void)unused;
-    while (ann_message_receive(ANN_ENGINE_SUPERVISOR_FD, &check, 1, NULL))
+    while (ann_message_receive(ANN_ENGINE_SUPERVISOR_FD, &check, 1, nullptr))
         if (ann_servers_longest_wait_ns() < STUCK_NS && ann_pools_longest_wait_ns() < STUCK_NS)
             ann_message_send(ANN_ENGINE_SUPERVISOR_FD, &check, 1, -1);
     _exit(0);
 }
 
-static void *sweep(void *unused)
+static void *sweep(void *)
 {
-    (void)unused;
     for (;;) {
         sleep(SWEEP_SECONDS);
         ann_residency_sweep();
     }
-    return NULL;
+    return nullptr;
 }
 
 static void admit(int poller)
 {
-    int socket = accept4(ANN_ENGINE_LISTEN_FD, NULL, NULL, SOCK_CLOEXEC);
+    int socket = accept4(ANN_ENGINE_LISTEN_FD, nullptr, nullptr, SOCK_CLOEXEC);
 
     if (socket < 0) {
         usleep(ACCEPT_PAUSE_US);
@@ -90,7 +87,7 @@ static void admit(int poller)
 static void watch_connections(void)
 {
     int poller = epoll_create1(EPOLL_CLOEXEC);
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = NULL};
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = nullptr};
 
     if (poller < 0 || epoll_ctl(poller, EPOLL_CTL_ADD, ANN_ENGINE_LISTEN_FD, &event) != 0) {
         perror("ann-engine: epoll");
@@ -116,13 +113,13 @@ int main(void)
     pthread_t thread;
 
     set_up_process();
-    if (!ann_message_receive(ANN_ENGINE_SUPERVISOR_FD, &start, sizeof(start), NULL) ||
+    if (!ann_message_receive(ANN_ENGINE_SUPERVISOR_FD, &start, sizeof(start), nullptr) ||
         start.protocol_version != ANN_PROTOCOL_VERSION) {
         (void)fputs("ann-engine is started by the ann extension of the same version\n", stderr);
         return 2;
     }
-    if (pthread_create(&thread, NULL, answer_supervisor, NULL) != 0 ||
-        pthread_create(&thread, NULL, sweep, NULL) != 0)
+    if (pthread_create(&thread, nullptr, answer_supervisor, nullptr) != 0 ||
+        pthread_create(&thread, nullptr, sweep, nullptr) != 0)
         _exit(1);
     /* Without a device the engine stays, to tell each backend why. */
     if (ann_pools_open(&start, &start_error) == ANN_OK)

@@ -29,7 +29,7 @@ static size_t host_memory_bytes(const AnnDevice *cpu)
         (void)fclose(file);
     }
 
-    size_t limit = strtoull(text, NULL, 10);
+    size_t limit = strtoull(text, nullptr, 10);
 
     return limit > 0 ? ANN_MIN(limit, cpu->memory_bytes) : cpu->memory_bytes;
 }
@@ -43,7 +43,7 @@ static bool open_pool(AnnPool *pool, const AnnDevice *device, uint32_t limit_mb,
     pool->n_idle_queues = pool->n_queues = 1;
     pool->device = device;
     pool->limit_bytes = limit_mb ? limit_mb * MB : (size_t)automatic_bytes;
-    pthread_cond_init(&pool->queue_returned, NULL);
+    pthread_cond_init(&pool->queue_returned, nullptr);
     return true;
 }
 
@@ -51,11 +51,11 @@ AnnStatus ann_pools_open(const AnnEngineStart *start, AnnError *error)
 {
     const AnnEngineSettings *settings = &start->settings;
     const AnnDevice *cpu = ann_cpu_open(ann_cpu_best_simd());
-    AnnError gpu_error = {0};
+    AnnError gpu_error = {};
 
     if (!open_pool(&host_pool, cpu, settings->host_limit_mb,
                    HOST_SHARE * (double)host_memory_bytes(cpu), error))
-        return (AnnStatus)error->status;
+        return error->status;
     if (settings->device == ANN_DEVICE_CPU || start->gpu_is_broken)
         return ANN_OK;
 
@@ -105,8 +105,8 @@ AnnStatus ann_pool_refuse(const AnnPool *pool, size_t bytes, AnnError *error)
 
 static AnnQueue *borrow(AnnPool *pool, bool is_short)
 {
-    AnnError ignored = {0};
-    AnnQueue *queue = NULL;
+    AnnError ignored = {};
+    AnnQueue *queue = nullptr;
 
     pthread_mutex_lock(&pool->queue_lock);
     if (pool->n_idle_queues == 0 && pool->n_queues < ANN_POOL_QUEUES)
@@ -165,7 +165,7 @@ AnnStatus ann_pool_return_queue(AnnPool *pool, AnnQueue *queue, AnnError *error)
 void ann_pool_release(AnnPool *pool, void *block)
 {
     AnnQueue *queue = ann_pool_borrow_queue(pool);
-    AnnError ignored = {0};
+    AnnError ignored = {};
 
     pool->device->release(queue, block);
     ann_pool_return_queue(pool, queue, &ignored);
@@ -178,8 +178,8 @@ AnnStatus ann_queue_collect(AnnQueue *queue, AnnError *error)
         _exit(ANN_ENGINE_EXIT_DEVICE_FAULT);
     }
     if (queue->error.status != ANN_OK) {
-        ann_fail(error, (AnnStatus)queue->error.status, "%s", queue->error.message);
+        ann_fail(error, queue->error.status, "%s", queue->error.message);
         queue->error.status = ANN_OK;
     }
-    return (AnnStatus)error->status;
+    return error->status;
 }

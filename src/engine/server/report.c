@@ -43,7 +43,7 @@ void ann_report_index(const AnnIndexKey *key, AnnIndexStatus *status)
 {
     AnnResident *resident = ann_resident_get(key);
 
-    *status = (AnnIndexStatus){0};
+    *status = (AnnIndexStatus){};
     if (!resident)
         return;
     pthread_rwlock_rdlock(&resident->lock);

@@ -19,7 +19,7 @@ static bool check(bool holds, AnnError *error)
 static void set_pinned(AnnConnection *connection, bool is_pinned)
 {
     AnnPool *pool = ann_pool_primary();
-    AnnError ignored = {0};
+    AnnError ignored = {};
 
     if (connection->scratch_is_pinned == is_pinned)
         return;
@@ -105,7 +105,7 @@ static void close_load(AnnConnection *connection)
 {
     if (connection->load)
         ann_load_close(connection->load);
-    connection->load = NULL;
+    connection->load = nullptr;
 }
 
 static uint64_t load(AnnConnection *connection, const AnnRequest *request, AnnError *error)
@@ -116,15 +116,15 @@ static uint64_t load(AnnConnection *connection, const AnnRequest *request, AnnEr
         close_load(connection);
         if (check(connection->scratch.bytes >= sizeof(AnnManifest), error))
             connection->load = ann_load_begin(connection->scratch.data, error);
-        return connection->load != NULL;
+        return connection->load != nullptr;
     }
-    if (!check(connection->load != NULL, error))
+    if (!check(connection->load != nullptr, error))
         return 0;
     if (request->kind == ANN_REQUEST_LOAD_END) {
         ann_load_commit(connection->load, error);
     } else if (check(request->load.bytes <= connection->scratch.bytes, error)) {
         expect_transfer(connection, request->load.bytes);
-        value = ann_load_data(connection->load, request->load.part, (AnnStream)request->load.stream,
+        value = ann_load_data(connection->load, request->load.part, request->load.stream,
                               connection->scratch.data, request->load.bytes, error);
     }
     if (request->kind == ANN_REQUEST_LOAD_END || error->status != ANN_OK)
@@ -136,15 +136,15 @@ static void close_build(AnnConnection *connection)
 {
     if (connection->build)
         ann_build_put(connection->build);
-    connection->build = NULL;
+    connection->build = nullptr;
 }
 
 static uint64_t begin_build(AnnConnection *connection, const AnnRequest *request, AnnError *error)
 {
     close_build(connection);
     connection->build =
-        ann_build_create((AnnPartKind)request->build.kind, (AnnMetric)request->build.metric,
-                         &request->build.options, request->build.expected_rows, error);
+        ann_build_create(request->build.kind, request->build.metric, &request->build.options,
+                         request->build.expected_rows, error);
     return connection->build ? ann_build_id(connection->build) : 0;
 }
 

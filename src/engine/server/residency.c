@@ -31,11 +31,11 @@ static AnnResident *create(const AnnManifest *manifest)
     pthread_rwlockattr_t attributes;
 
     if (!resident)
-        return NULL;
+        return nullptr;
     resident->key = manifest->index;
     (void)snprintf(resident->path, sizeof(resident->path), "%.*s", ANN_PATH_BYTES - 1,
                    manifest->path);
-    pthread_mutex_init(&resident->load_lock, NULL);
+    pthread_mutex_init(&resident->load_lock, nullptr);
 
     /* Otherwise a steady stream of searches would keep new rows out for ever. */
     pthread_rwlockattr_init(&attributes);
@@ -66,7 +66,7 @@ static AnnResident *get(const AnnIndexKey *key, const AnnManifest *manifest_to_a
 
 AnnResident *ann_resident_get(const AnnIndexKey *key)
 {
-    return get(key, NULL);
+    return get(key, nullptr);
 }
 
 AnnResident *ann_resident_get_or_add(const AnnManifest *manifest)
@@ -85,13 +85,13 @@ void ann_resident_part_drop(AnnPool *pool, AnnResidentPart *part)
 {
     if (part->part) {
         AnnQueue *queue = ann_pool_borrow_queue(pool);
-        AnnError ignored = {0};
+        AnnError ignored = {};
 
         ann_part_close(queue, part->part);
         ann_pool_return_queue(pool, queue, &ignored);
     }
     ann_pool_refund(pool, part->charged_bytes);
-    *part = (AnnResidentPart){0};
+    *part = (AnnResidentPart){};
 }
 
 void ann_resident_unload(AnnResident *resident)
@@ -118,7 +118,7 @@ static void destroy(AnnResident *resident)
 
 static bool evict_oldest(const AnnPool *pool)
 {
-    AnnResident *oldest = NULL;
+    AnnResident *oldest = nullptr;
 
     pthread_mutex_lock(&table_lock);
     for (size_t i = 0; i < N_BUCKETS; i++)
@@ -131,7 +131,7 @@ static bool evict_oldest(const AnnPool *pool)
     pthread_mutex_unlock(&table_lock);
     if (oldest)
         destroy(oldest);
-    return oldest != NULL;
+    return oldest != nullptr;
 }
 
 AnnStatus ann_residency_charge(AnnPool *pool, size_t bytes, AnnError *error)

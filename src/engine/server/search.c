@@ -19,7 +19,7 @@ static AnnEffort plan_part(AnnScope *scope, AnnPart *part, const AnnSearchBatch 
         return ann_part_plan(part, &batch->request.params, &mask);
     }
 
-    AnnEffort effort = ann_part_plan(part, &batch->request.params, NULL);
+    AnnEffort effort = ann_part_plan(part, &batch->request.params, nullptr);
 
     if (batch->left_out.offset != 0 && batch->n_queries == 1)
         ann_part_leave_out(scope, part, batch->left_out, &effort);
@@ -170,7 +170,7 @@ AnnStatus ann_search(AnnQueue *queue, AnnResident *resident, const AnnSearchBatc
     pthread_rwlock_unlock(&resident->lock);
     if (ann_queue_collect(queue, error) == ANN_OK)
         atomic_fetch_add_explicit(&resident->n_searches, batch->n_queries, memory_order_relaxed);
-    return (AnnStatus)error->status;
+    return error->status;
 }
 
 AnnPool *ann_search_pool(AnnResident *resident)

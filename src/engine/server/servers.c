@@ -88,7 +88,8 @@ static void answer(const Server *server, AnnSlot **slots, uint32_t n_slots)
     const float *queries[ANN_N_SLOTS];
     AnnSearchResult *results[ANN_N_SLOTS];
     AnnCandidate *candidates[ANN_N_SLOTS];
-    AnnSearchBatch batch = {slots[0]->request, n_slots, queries, results, candidates, .mask = NULL};
+    AnnSearchBatch batch = {slots[0]->request, n_slots,    queries,
+                            results,           candidates, .mask = nullptr};
     AnnResident *resident = ann_resident_get(&batch.request.index);
     AnnError error;
 
@@ -155,7 +156,7 @@ static void *serve_batches(void *argument)
         }
         atomic_store_explicit(&server->busy_since_ns, 0, memory_order_relaxed);
     }
-    return NULL;
+    return nullptr;
 }
 
 /* While errands are out, it polls for their answers and for more queries alike. */
@@ -181,7 +182,7 @@ static void *serve_errands(void *argument)
         else
             sched_yield();
     }
-    return NULL;
+    return nullptr;
 }
 
 static AnnStatus start_server(const AnnDevice *device, AnnLane lane, AnnError *error)
@@ -190,11 +191,12 @@ static AnnStatus start_server(const AnnDevice *device, AnnLane lane, AnnError *e
     pthread_t thread;
 
     if (!(server->queue = device->queue_open(device, error)))
-        return (AnnStatus)error->status;
+        return error->status;
     if (lane == ANN_LANE_ERRANDS &&
         !(server->flights = ann_flights_open(region.data, server->queue)))
         return ann_fail(error, ANN_NO_MEMORY, "out of host memory");
-    if (pthread_create(&thread, NULL, server->flights ? serve_errands : serve_batches, server) != 0)
+    if (pthread_create(&thread, nullptr, server->flights ? serve_errands : serve_batches, server) !=
+        0)
         return ann_fail(error, ANN_NO_MEMORY, "could not start a thread");
     n_servers++;
     return ANN_OK;
@@ -219,7 +221,7 @@ AnnStatus ann_servers_start(AnnError *error)
                 : n_cores};
 
     if (ann_region_create(&region, sizeof(AnnSlots), error) != ANN_OK)
-        return (AnnStatus)error->status;
+        return error->status;
     if (device->is_gpu) {
         AnnLaneState *lanes = ((AnnSlots *)region.data)->lanes;
 
@@ -231,7 +233,7 @@ AnnStatus ann_servers_start(AnnError *error)
     for (AnnLane lane = 0; lane < ANN_N_LANES; lane++)
         for (uint32_t i = 0; i < counts[lane]; i++)
             if (start_server(device, lane, error) != ANN_OK)
-                return (AnnStatus)error->status;
+                return error->status;
     return ANN_OK;
 }
 

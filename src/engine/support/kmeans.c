@@ -50,7 +50,7 @@ AnnStatus ann_kmeans_seed(AnnQueue *queue, const AnnKmeans *kmeans, AnnRandom *r
 
     const uint32_t *index = ann_scope_upload(&scope, picks, sizeof(uint32_t) * n_centroids);
 
-    ann_copy_rows(queue, ann_rows(kmeans->centroids, kmeans->width, NULL),
+    ann_copy_rows(queue, ann_rows(kmeans->centroids, kmeans->width, nullptr),
                   ann_rows(kmeans->points, kmeans->width, index), n_centroids, kmeans->width);
     return queue->error.status;
 }

@@ -27,13 +27,13 @@ float *ann_sample_rows(AnnScope *scope, const AnnSample *sample, const uint32_t 
         for (size_t i = 0; rows && i < count; i++)
             queue->device->download(queue, rows + i * dims,
                                     sample->rows + (size_t)numbers[i] * dims, row_bytes);
-        return queue->error.status ? NULL : rows;
+        return queue->error.status ? nullptr : rows;
     }
 
     const uint32_t *index = ann_scope_upload(&inner, numbers, sizeof(uint32_t) * count);
     float *rows = ann_scope_device(&inner, count * row_bytes);
 
-    ann_copy_rows(queue, ann_rows(rows, dims, NULL), ann_rows(sample->rows, dims, index), count,
+    ann_copy_rows(queue, ann_rows(rows, dims, nullptr), ann_rows(sample->rows, dims, index), count,
                   dims);
     return ann_scope_download(scope, rows, count * row_bytes);
 }

@@ -19,7 +19,7 @@ typedef struct AnnScopeBlock {
 void *ann_host_resize(AnnQueue *queue, void *block, size_t bytes)
 {
     if (queue->error.status)
-        return NULL;
+        return nullptr;
 
     void *moved = realloc(block, ANN_MAX(bytes, 1));
 
@@ -39,13 +39,13 @@ static void ask_for_huge_pages(char *block, size_t bytes)
 
 void *ann_scope_host(AnnScope *scope, size_t bytes)
 {
-    AnnScopeBlock *block = ann_host_resize(scope->queue, NULL, sizeof(AnnScopeBlock) + bytes);
+    AnnScopeBlock *block = ann_host_resize(scope->queue, nullptr, sizeof(AnnScopeBlock) + bytes);
 
     if (!block)
-        return NULL;
+        return nullptr;
     ask_for_huge_pages((char *)block, bytes);
     block->next = scope->blocks;
-    block->device = NULL;
+    block->device = nullptr;
     block->is_pinned = false;
     scope->blocks = block;
     return block->host;
@@ -57,7 +57,7 @@ void *ann_scope_pinned(AnnScope *scope, size_t bytes)
 
     if (!host || bytes < LARGE_BYTES)
         return host;
-        /* Pinning would fault the pages in one by one. */
+    /* Pinning would fault the pages in one by one. */
 #pragma omp parallel for
     for (size_t at = 0; at < bytes; at += PAGE_BYTES)
         host[at] = 0;
@@ -69,7 +69,7 @@ void *ann_scope_pinned(AnnScope *scope, size_t bytes)
 void *ann_scope_device(AnnScope *scope, size_t bytes)
 {
     if (!ann_scope_host(scope, 0))
-        return NULL;
+        return nullptr;
     scope->blocks->device = scope->queue->device->alloc(scope->queue, ANN_MAX(bytes, 1));
     return scope->blocks->device;
 }
@@ -79,14 +79,14 @@ void *ann_scope_upload(AnnScope *scope, const void *host_from, size_t bytes)
     void *to = ann_scope_device(scope, bytes);
 
     scope->queue->device->upload(scope->queue, to, host_from, bytes);
-    return scope->queue->error.status ? NULL : to;
+    return scope->queue->error.status ? nullptr : to;
 }
 
 void *ann_scope_download(AnnScope *scope, const void *from, size_t bytes)
 {
     void *to = ann_scope_host(scope, bytes);
 
-    return scope->queue->device->download(scope->queue, to, from, bytes) ? NULL : to;
+    return scope->queue->device->download(scope->queue, to, from, bytes) ? nullptr : to;
 }
 
 AnnFlat ann_scope_pack(AnnScope *scope, const float *rows, uint32_t dims, uint32_t n_rows,

@@ -17,7 +17,7 @@ typedef struct AnnScope {
     struct AnnScopeBlock *blocks;
 } AnnScope;
 
-#define ANN_SCOPED __attribute__((cleanup(ann_scope_close)))
+#define ANN_SCOPED [[gnu::cleanup(ann_scope_close)]]
 
 void *ann_scope_host(AnnScope *scope, size_t bytes);
 /* Host memory that is copied to and from the device several times. */
@@ -50,7 +50,7 @@ static inline AnnRows ann_rows(const float *data, size_t stride, const uint32_t 
 static inline void ann_copy_rows(AnnQueue *queue, AnnRows to, AnnRows from, size_t n_rows,
                                  uint32_t width)
 {
-    queue->device->combine(queue, to, from, 1, ann_rows(NULL, 0, NULL), 0, n_rows, width);
+    queue->device->combine(queue, to, from, 1, ann_rows(nullptr, 0, nullptr), 0, n_rows, width);
 }
 
 #endif

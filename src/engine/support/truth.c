@@ -16,9 +16,8 @@
 /* Bounds tie when they differ by this share of their slack, which is about float32's rounding. */
 #define TIE_SHARE 0x1p-10F
 
-static void search_flat(AnnQueue *queue, const void *flat, const AnnBatch *piece, size_t first)
+static void search_flat(AnnQueue *queue, const void *flat, const AnnBatch *piece, size_t)
 {
-    (void)first;
     queue->device->flat_search(queue, flat, piece);
 }
 
@@ -59,7 +58,7 @@ static const float *measure_pairs(AnnScope *scope, const AnnSample *sample, cons
 
     const uint32_t *index = ann_scope_upload(&inner, pairs, sizeof(uint32_t) * 2 * total);
     const float *queries = ann_scope_upload(&inner, batch->queries, batch->n_queries * row_bytes);
-    AnnRows sums = ann_rows(ann_scope_device(&inner, step * row_bytes), dims, NULL);
+    AnnRows sums = ann_rows(ann_scope_device(&inner, step * row_bytes), dims, nullptr);
     float *norms2 = ann_scope_device(&inner, sizeof(float) * total);
 
     for (size_t first = 0; first < total && !ann_poll(queue, sample->cancelled); first += step) {
@@ -104,9 +103,9 @@ static AnnStatus settle_hits(const AnnSample *sample, const AnnBatch *batch)
 {
     ANN_SCOPED AnnScope scope = {.queue = sample->queue};
     const float *apart =
-        has_products(batch->score) ? measure_pairs(&scope, sample, batch, -1) : NULL;
+        has_products(batch->score) ? measure_pairs(&scope, sample, batch, -1) : nullptr;
     const float *joined =
-        batch->score == ANN_SCORE_DOT ? measure_pairs(&scope, sample, batch, 1) : NULL;
+        batch->score == ANN_SCORE_DOT ? measure_pairs(&scope, sample, batch, 1) : nullptr;
 
     for (size_t i = 0; i < (size_t)batch->n_queries * batch->k; i++) {
         AnnHit *hit = &batch->hits[i];

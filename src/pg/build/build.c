@@ -23,7 +23,7 @@ static uint64 expect_rows(Relation table, const IndexInfo *info)
 
     if (table->rd_rel->reltuples <= 0 || info->ii_Predicate)
         return 0;
-    estimate_rel_size(table, NULL, &n_pages, &n_rows, &visible_share);
+    estimate_rel_size(table, nullptr, &n_pages, &n_rows, &visible_share);
     return (uint64)(n_rows * ESTIMATE_MARGIN);
 }
 
@@ -33,13 +33,13 @@ static bool build(Relation table, Relation index, IndexInfo *info, bool uses_eng
     ann_options_check(index);
     ann_meta_create(index, MAIN_FORKNUM);
 
-    AnnFeeder *feeder = uses_engine ? ann_feeder_start(index, expect_rows(table, info)) : NULL;
+    AnnFeeder *feeder = uses_engine ? ann_feeder_start(index, expect_rows(table, info)) : nullptr;
     int n_workers = feeder ? ann_table_scan_count_workers(table, info) : 0;
 
     if (!ann_table_scan(table, index, info, feeder, n_workers, result) ||
         (feeder && !ann_feeder_finish(feeder, true, n_workers)))
         return false;
-    ann_parts_publish(index, NULL, 0);
+    ann_parts_publish(index, nullptr, 0);
     if (feeder && ann_meta_read_header(index).n_parts == 1)
         ann_feeder_load(feeder);
     return true;
@@ -88,6 +88,6 @@ char *ann_build_phase_name(int64 phase)
     case ANN_PHASE_WRITE:
         return "writing pages";
     default:
-        return NULL;
+        return nullptr;
     }
 }

@@ -29,7 +29,7 @@ struct AnnFeeder {
 
 static bool call(AnnFeeder *feeder, const AnnRequest *request, uint64 *value)
 {
-    AnnError error = {0};
+    AnnError error = {};
 
     ann_link_call(&feeder->link, request, value, &error);
     return ann_link_survives(&feeder->link, feeder->index, &error);
@@ -38,7 +38,7 @@ static bool call(AnnFeeder *feeder, const AnnRequest *request, uint64 *value)
 AnnFeeder *ann_feeder_join(Relation index, uint64 build_id)
 {
     AnnFeeder *feeder = palloc0(sizeof(*feeder));
-    AnnError error = {0};
+    AnnError error = {};
 
     feeder->index = index;
     feeder->column = ann_column(index);
@@ -46,7 +46,7 @@ AnnFeeder *ann_feeder_join(Relation index, uint64 build_id)
     feeder->build_id = build_id;
     ann_link_tie_to_context(&feeder->link);
     if (!ann_link_open(&feeder->link))
-        return NULL;
+        return nullptr;
     ann_link_reserve(&feeder->link, SCRATCH_BYTES, &error);
     ann_link_survives(&feeder->link, index, &error);
     return feeder;
@@ -73,7 +73,7 @@ uint64 ann_feeder_build_id(const AnnFeeder *feeder)
 bool ann_feeder_flush(AnnFeeder *feeder)
 {
     if (feeder->n_entries == 0)
-        return feeder->link.slots != NULL;
+        return feeder->link.slots != nullptr;
 
     AnnNewSegment segment = {.part_id = ann_random_id(), .is_full = true};
     AnnRequest request = {
@@ -86,7 +86,7 @@ bool ann_feeder_flush(AnnFeeder *feeder)
         return false;
     return segment.bytes == 0 ||
            (ann_write_segment(feeder->index, &feeder->link, &segment, 0) &&
-            call(feeder, &(AnnRequest){.kind = ANN_REQUEST_SEGMENT_DROP}, NULL));
+            call(feeder, &(AnnRequest){.kind = ANN_REQUEST_SEGMENT_DROP}, nullptr));
 }
 
 /* Where the next vector goes, or NULL if the engine has stopped. */
@@ -95,7 +95,7 @@ static float *make_room(AnnFeeder *feeder)
     if (feeder->n_entries == BATCH_ENTRIES ||
         feeder->vector_bytes + feeder->dims * sizeof(float) > VECTOR_BYTES)
         ann_feeder_flush(feeder);
-    return feeder->link.slots ? (void *)(feeder->link.scratch + feeder->vector_bytes) : NULL;
+    return feeder->link.slots ? (void *)(feeder->link.scratch + feeder->vector_bytes) : nullptr;
 }
 
 static void add(AnnFeeder *feeder, AnnEntry entry)
@@ -115,7 +115,7 @@ void ann_feeder_add_value(AnnFeeder *feeder, const ItemPointerData *tid, const A
     }
     /* A segment has a width, so NULLs that come before any vector wait in the log. */
     if (feeder->dims == 0) {
-        ann_insert_vector(feeder->index, tid, NULL);
+        ann_insert_vector(feeder->index, tid, nullptr);
         return;
     }
 
@@ -159,13 +159,13 @@ bool ann_feeder_is_resident(AnnFeeder *feeder)
     AnnRequest request = {.kind = ANN_REQUEST_INDEX_STATUS,
                           .index = ann_meta_key(feeder->index, &header)};
 
-    return call(feeder, &request, NULL) &&
+    return call(feeder, &request, nullptr) &&
            ((const AnnIndexStatus *)feeder->link.scratch)->is_resident;
 }
 
 void ann_feeder_load(AnnFeeder *feeder)
 {
-    AnnError ignored = {0};
+    AnnError ignored = {};
 
     ann_upload_index(&feeder->link, feeder->index, &ignored);
 }

@@ -47,7 +47,8 @@ static void feed_row(Merge *merge, const ItemPointerData *tid)
 
     bool is_null;
     Datum value = ann_fetcher_value(merge->fetcher, &is_null);
-    const AnnVector *vector = is_null ? NULL : ann_toast_read(merge->fetcher->toast, value, true);
+    const AnnVector *vector =
+        is_null ? nullptr : ann_toast_read(merge->fetcher->toast, value, true);
 
     if (is_null || vector)
         ann_feeder_add_value(merge->feeder, tid, vector);

@@ -56,7 +56,7 @@ static int compare_live(const void *a, const void *b)
 
 int ann_policy_choose(const AnnMeta *meta, AnnPace pace, uint64 *ids)
 {
-    AnnMetaPart others[ANN_MAX_PARTS] = {0};
+    AnnMetaPart others[ANN_MAX_PARTS];
     int n_others = 0;
     int n_chosen = 0;
     uint64 n_smaller = 0;
@@ -77,6 +77,7 @@ int ann_policy_choose(const AnnMeta *meta, AnnPace pace, uint64 *ids)
     /* The largest segment that the smaller parts add up to a share of takes them all in. */
     int n_joining = 0;
 
+    /* cppcheck-suppress uninitvar ; an empty array is not read */
     qsort(others, n_others, sizeof(AnnMetaPart), compare_live);
     for (int i = 0; i < n_others; i++) {
         uint64 n_live = ann_entries_live(&others[i]);

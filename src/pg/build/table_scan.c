@@ -53,7 +53,7 @@ static void take_row(Relation index, ItemPointer tid, Datum *values, bool *is_nu
                      void *context)
 {
     Scanner *scanner = context;
-    const AnnVector *vector = NULL;
+    const AnnVector *vector = nullptr;
 
     /* A row that has lost its TOAST data since the scan began is dead to everyone. */
     if (!is_null[0] && !(vector = ann_toast_read(scanner->toast, values[0], !is_alive)))
@@ -73,7 +73,7 @@ static void scan(Relation table, Relation index, IndexInfo *info, AnnFeeder *fee
     Scanner scanner = {shared, feeder, ann_toast_open(), 0};
     double n_rows = table_index_build_scan(
         table, index, info, true, !IsParallelWorker(), take_row, &scanner,
-        parallel_scan ? table_beginscan_parallel(table, parallel_scan) : NULL);
+        parallel_scan ? table_beginscan_parallel(table, parallel_scan) : nullptr);
 
     ann_toast_close(scanner.toast);
     report_rows(&scanner);
@@ -200,6 +200,6 @@ bool ann_table_scan(Relation table, Relation index, IndexInfo *info, AnnFeeder *
                                  (int64)Max(table->rd_rel->reltuples, 0));
     if (n_workers > 0)
         return scan_in_parallel(table, index, info, feeder, n_workers, result);
-    scan(table, index, info, feeder, init_shared(&shared, table, index, info, feeder), NULL);
+    scan(table, index, info, feeder, init_shared(&shared, table, index, info, feeder), nullptr);
     return collect(&shared, info, result);
 }

@@ -67,7 +67,7 @@ static void launch_at_commit(XactEvent event, void *argument)
     worker.bgw_flags |= BGWORKER_BACKEND_DATABASE_CONNECTION;
     worker.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
     if (ann_lock_is_free(&tag, ShareLock))
-        RegisterDynamicBackgroundWorker(&worker, NULL);
+        RegisterDynamicBackgroundWorker(&worker, nullptr);
 }
 
 void ann_worker_request(Relation index)
@@ -77,7 +77,7 @@ void ann_worker_request(Relation index)
     if (!ann_background_maintenance || RelationUsesLocalBuffers(index) || RecoveryInProgress())
         return;
     if (!is_registered)
-        RegisterXactCallback(launch_at_commit, NULL);
+        RegisterXactCallback(launch_at_commit, nullptr);
     is_registered = is_requested = true;
 }
 
@@ -92,7 +92,7 @@ static void watch_new_indexes(void)
     StartTransactionCommand();
 
     Relation catalog = table_open(RelationRelationId, AccessShareLock);
-    SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+    SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, nullptr, 0, nullptr);
     HeapTuple tuple;
 
     while ((tuple = systable_getnext(scan))) {
@@ -147,7 +147,7 @@ static bool tend_open(Watched *watched, Relation table, Relation index, bool may
             ann_maintain_index(table, index, choose_pace(watched, meta.header.version));
 
         watched->has_failed = upkeep == ANN_UPKEEP_NO_ENGINE || upkeep == ANN_UPKEEP_NO_LOCK;
-        ann_yield_to_waiters(NULL, NULL);
+        ann_yield_to_waiters(nullptr, nullptr);
     }
     return true;
 }
@@ -193,7 +193,7 @@ static bool tend_in_transaction(Watched *watched, bool may_work)
     PG_CATCH();
     {
         HOLD_INTERRUPTS();
-        ann_yield_to_waiters(NULL, NULL);
+        ann_yield_to_waiters(nullptr, nullptr);
         watched->has_failed = geterrcode() != ERRCODE_LOCK_NOT_AVAILABLE;
         if (watched->has_failed)
             EmitErrorReport();
@@ -202,7 +202,7 @@ static bool tend_in_transaction(Watched *watched, bool may_work)
         RESUME_INTERRUPTS();
     }
     PG_END_TRY();
-    pgstat_report_activity(STATE_IDLE, NULL);
+    pgstat_report_activity(STATE_IDLE, nullptr);
     has_any_failed |= watched->has_failed;
     return is_due;
 }

@@ -23,10 +23,10 @@ typedef struct Shared {
 static bool read_piece(Relation index, AnnLink *link, uint64 part_id, uint64 offset, size_t bytes)
 {
     AnnRequest request = {.kind = ANN_REQUEST_SEGMENT_READ, .segment = {part_id, offset, bytes}};
-    AnnError error = {0};
+    AnnError error = {};
 
     if (ann_link_reserve(link, bytes, &error) == ANN_OK)
-        ann_link_call(link, &request, NULL, &error);
+        ann_link_call(link, &request, nullptr, &error);
     return ann_link_survives(link, index, &error);
 }
 

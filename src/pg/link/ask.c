@@ -65,7 +65,7 @@ static AnnStatus use_slot(const AnnLink *link, AnnSlot *slot, Inquiry *inquiry)
         keep_answer(inquiry->answers, &slot->result, slot->candidates);
     else if (slot->status == ANN_TOO_LARGE)
         inquiry->request.capacity = Max(inquiry->request.capacity, slot->result.n_candidates);
-    return (AnnStatus)slot->status;
+    return slot->status;
 }
 
 static AnnStatus ask_by_slot(const AnnLink *link, Inquiry *inquiry)
@@ -100,7 +100,7 @@ static AnnStatus send_question(AnnLink *link, const AnnRequest *request,
     AnnSearchLayout layout = ann_search_layout(request);
 
     if (ann_link_reserve(link, layout.end, error) != ANN_OK)
-        return (AnnStatus)error->status;
+        return error->status;
     memcpy(link->scratch, question->queries, layout.results);
     if (question->n_mask_tids > 0)
         memcpy(link->scratch + layout.mask, question->mask, layout.end - layout.mask);
@@ -114,8 +114,8 @@ static AnnStatus await_answers(AnnLink *link, const AnnRequest *request, AnnAnsw
 {
     AnnSearchLayout layout = ann_search_layout(request);
 
-    if (ann_link_await(link, NULL, error) != ANN_OK && error->status != ANN_TOO_LARGE)
-        return (AnnStatus)error->status;
+    if (ann_link_await(link, nullptr, error) != ANN_OK && error->status != ANN_TOO_LARGE)
+        return error->status;
 
     const AnnSearchResult *results = (const AnnSearchResult *)(link->scratch + layout.results);
     const AnnCandidate *candidates = (const AnnCandidate *)(link->scratch + layout.candidates);
@@ -124,7 +124,7 @@ static AnnStatus await_answers(AnnLink *link, const AnnRequest *request, AnnAnsw
         *capacity = results[0].n_candidates;
     for (size_t q = 0; error->status == ANN_OK && q < request->search.n_queries; q++)
         keep_answer(&answers[q], &results[q], candidates + q * request->search.request.capacity);
-    return (AnnStatus)error->status;
+    return error->status;
 }
 
 static AnnStatus ask_by_socket(AnnLink *link, Inquiry *inquiry, AnnError *error)
@@ -136,7 +136,7 @@ static AnnStatus ask_by_socket(AnnLink *link, Inquiry *inquiry, AnnError *error)
             ANN_OK &&
         inquiry->question->n_queries == 1)
         ann_link_trim(link);
-    return (AnnStatus)error->status;
+    return error->status;
 }
 
 static AnnStatus ask_once(AnnLink *link, Inquiry *inquiry, AnnError *error)
@@ -221,7 +221,7 @@ void ann_courier_send(AnnCourier *courier, Relation index, const AnnMetaHeader *
 {
     AnnSearchRequest each = {ann_meta_key(index, header), header->version, header->dims,
                              courier->capacity, question->params};
-    AnnError error = {0};
+    AnnError error = {};
 
     courier->request = make_request(&each, question);
     courier->is_out = ann_link_open(&courier->link) &&
@@ -231,7 +231,7 @@ void ann_courier_send(AnnCourier *courier, Relation index, const AnnMetaHeader *
 bool ann_courier_collect(AnnCourier *courier, AnnAnswer *answers)
 {
     bool was_out = courier->is_out;
-    AnnError error = {0};
+    AnnError error = {};
 
     courier->is_out = false;
     return was_out && await_answers(&courier->link, &courier->request, answers, &courier->capacity,

@@ -19,7 +19,7 @@ static const AnnLink *call_engine(Relation index, const AnnRequest *request, uin
 {
     for (int tries = 1;; tries++) {
         AnnLink *link = ann_link_of_session();
-        AnnError error = {0};
+        AnnError error = {};
 
         if (!link)
             ann_report_no_engine();
@@ -45,20 +45,20 @@ const AnnIndexStatus *ann_call_index_status(Relation index)
 {
     AnnRequest request = index_request(ANN_REQUEST_INDEX_STATUS, index);
 
-    return (const AnnIndexStatus *)call_engine(index, &request, NULL)->scratch;
+    return (const AnnIndexStatus *)call_engine(index, &request, nullptr)->scratch;
 }
 
 const AnnDeviceStatus *ann_call_device_status(void)
 {
     AnnRequest request = {.kind = ANN_REQUEST_DEVICE_STATUS};
 
-    return (const AnnDeviceStatus *)call_engine(NULL, &request, NULL)->scratch;
+    return (const AnnDeviceStatus *)call_engine(nullptr, &request, nullptr)->scratch;
 }
 
 void ann_call_prewarm(Relation index)
 {
     if (ann_meta_read_header(index).dims > 0)
-        call_engine(index, NULL, NULL);
+        call_engine(index, nullptr, nullptr);
 }
 
 bool ann_call_evict(Relation index)

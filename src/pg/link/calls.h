@@ -13,6 +13,6 @@ bool ann_call_evict(Relation index);
 const AnnIndexStatus *ann_call_index_status(Relation index);
 const AnnDeviceStatus *ann_call_device_status(void);
 
-void ann_report_no_engine(void) __attribute__((noreturn));
+[[noreturn]] void ann_report_no_engine(void);
 
 #endif

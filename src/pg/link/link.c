@@ -63,13 +63,13 @@ static bool receive(int socket, void *message, size_t bytes, int *descriptor)
 static void *map_region(int descriptor, size_t bytes)
 {
     if (descriptor < 0)
-        return NULL;
+        return nullptr;
 
-    void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    void *data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
 
     close(descriptor);
     /* cppcheck-suppress memleak */
-    return data == MAP_FAILED ? NULL : data;
+    return data == MAP_FAILED ? nullptr : data;
 }
 
 static bool connect_once(AnnLink *link, AnnGreeting *greeting)
@@ -109,17 +109,17 @@ static bool has_stopped(BackgroundWorkerHandle *supervisor)
 static bool await_greeting(AnnLink *link, AnnGreeting *greeting)
 {
     int64 deadline_ns = ann_clock_ns() + CONNECT_TIMEOUT_NS;
-    BackgroundWorkerHandle *supervisor = NULL;
+    BackgroundWorkerHandle *supervisor = nullptr;
     int n_requests = 0;
 
-    *greeting = (AnnGreeting){0};
+    *greeting = (AnnGreeting){};
     while (!connect_once(link, greeting)) {
         if (ann_clock_ns() > deadline_ns)
             return false;
         if (supervisor && !has_stopped(supervisor)) {
             ann_pause_ms(CONNECT_PAUSE_MS);
         } else if (supervisor) {
-            supervisor = NULL;
+            supervisor = nullptr;
             ann_pause_ms(SUPERVISOR_PAUSE_MS);
         } else if (n_requests++ == MAX_SUPERVISORS) {
             return false;
@@ -147,7 +147,7 @@ static void check_greeting(AnnLink *link, const AnnGreeting *greeting)
                         errhint("Restart the server after installing a new version of ann.")));
     }
     if (greeting->error.status == ANN_NO_DEVICE)
-        ann_link_raise(NULL, &greeting->error);
+        ann_link_raise(nullptr, &greeting->error);
 }
 
 bool ann_link_open(AnnLink *link)
@@ -186,7 +186,7 @@ static void unmap_scratch(AnnLink *link)
 {
     if (link->scratch)
         munmap(link->scratch, link->scratch_bytes);
-    link->scratch = NULL;
+    link->scratch = nullptr;
     link->scratch_bytes = 0;
 }
 
@@ -198,7 +198,7 @@ void ann_link_close(AnnLink *link)
     munmap(link->slots, sizeof(AnnSlots));
     close(link->socket);
     ReleaseExternalFD();
-    *link = (AnnLink){0};
+    *link = (AnnLink){};
 }
 
 static void close_link(void *link)
@@ -216,7 +216,7 @@ void ann_link_tie_to_context(AnnLink *link)
 
 AnnLink *ann_link_of_session(void)
 {
-    return ann_link_open(&session_link) ? &session_link : NULL;
+    return ann_link_open(&session_link) ? &session_link : nullptr;
 }
 
 void ann_link_send(AnnLink *link, const AnnRequest *request)
@@ -250,8 +250,8 @@ static AnnStatus await(AnnLink *link, uint64 *value, int *descriptor, AnnError *
     if (!receive_reply(link, &reply, descriptor))
         return ann_fail(error, ANN_GONE, "the engine stopped");
     if (reply.error.status != ANN_OK)
-        return ann_fail(error, (AnnStatus)reply.error.status, "%.*s",
-                        (int)sizeof(reply.error.message), reply.error.message);
+        return ann_fail(error, reply.error.status, "%.*s", (int)sizeof(reply.error.message),
+                        reply.error.message);
     if (value)
         *value = reply.value;
     return ANN_OK;
@@ -259,7 +259,7 @@ static AnnStatus await(AnnLink *link, uint64 *value, int *descriptor, AnnError *
 
 AnnStatus ann_link_await(AnnLink *link, uint64 *value, AnnError *error)
 {
-    return await(link, value, NULL, error);
+    return await(link, value, nullptr, error);
 }
 
 AnnStatus ann_link_call(AnnLink *link, const AnnRequest *request, uint64 *value, AnnError *error)
@@ -275,8 +275,8 @@ static AnnStatus replace_scratch(AnnLink *link, size_t bytes, AnnError *error)
 
     unmap_scratch(link);
     ann_link_send(link, &request);
-    if (await(link, NULL, &descriptor, error) != ANN_OK || bytes == 0)
-        return (AnnStatus)error->status;
+    if (await(link, nullptr, &descriptor, error) != ANN_OK || bytes == 0)
+        return error->status;
     if (!(link->scratch = map_region(descriptor, bytes)))
         return ann_fail(error, ANN_NO_MEMORY, "could not map %zu bytes of shared memory", bytes);
     link->scratch_bytes = bytes;
@@ -292,7 +292,7 @@ AnnStatus ann_link_reserve(AnnLink *link, size_t bytes, AnnError *error)
 
 void ann_link_trim(AnnLink *link)
 {
-    AnnError ignored = {0};
+    AnnError ignored = {};
 
     if (link->scratch_bytes > SMALL_SCRATCH_BYTES)
         replace_scratch(link, 0, &ignored);

@@ -41,7 +41,7 @@ bool ann_link_has_hung_up(const AnnLink *link);
 /* For work that starts again if the engine stops: false then, and an error for other failures. */
 bool ann_link_survives(AnnLink *link, Relation index, const AnnError *error);
 /* Raises an engine's failure as an error. index may be NULL. */
-void ann_link_raise(Relation index, const AnnError *error) __attribute__((noreturn));
+[[noreturn]] void ann_link_raise(Relation index, const AnnError *error);
 
 uint32 ann_link_wait_event(void);
 

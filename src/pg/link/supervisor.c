@@ -61,7 +61,7 @@ BackgroundWorkerHandle *ann_supervisor_request(void)
     BackgroundWorker worker = ann_worker_template("ann_supervisor_main", "ann supervisor");
     BackgroundWorkerHandle *handle;
 
-    return RegisterDynamicBackgroundWorker(&worker, &handle) ? handle : NULL;
+    return RegisterDynamicBackgroundWorker(&worker, &handle) ? handle : nullptr;
 }
 
 /* Safe in a signal handler. An orphan would pass to the postmaster where that is PID 1. */
@@ -128,7 +128,7 @@ static void become_engine(const char *program, int control)
     /* The engine runs BLAS inside its own threads, which must not spin against backends. */
     setenv("OPENBLAS_NUM_THREADS", "1", true);
     setenv("OMP_WAIT_POLICY", "passive", false);
-    execl(program, "ann-engine", (char *)NULL);
+    execl(program, "ann-engine", nullptr);
     perror(program);
     _exit(EXIT_COULD_NOT_RUN);
 }
@@ -143,7 +143,7 @@ static int start_engine(const AnnEngineStart *start)
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)
         ereport(ERROR, (errcode_for_socket_access(), errmsg("could not create a socket: %m")));
     sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
+    sigprocmask(SIG_SETMASK, &all, nullptr);
     engine_pid = fork();
     if (engine_pid == 0)
         become_engine(program, sockets[1]);
@@ -182,7 +182,7 @@ static Outcome watch_engine(int control, const AnnEngineSettings *settings)
         if (ConfigReloadPending && reload_changes(settings))
             return OUTCOME_NEW_SETTINGS;
         if (events & WL_SOCKET_READABLE) {
-            if (!ann_message_receive(control, &check, 1, NULL))
+            if (!ann_message_receive(control, &check, 1, nullptr))
                 return OUTCOME_EXITED;
             n_unanswered = 0;
         } else if (events & WL_TIMEOUT) {

@@ -62,7 +62,7 @@ static AnnStatus send_stream(Upload *upload, uint32 part, AnnStream stream, AnnE
         if (ann_link_call(upload->link, &request, &taken, error) != ANN_OK)
             break;
     }
-    return (AnnStatus)error->status;
+    return error->status;
 }
 
 static AnnStatus try_upload(Upload *upload, AnnError *error)
@@ -72,12 +72,12 @@ static AnnStatus try_upload(Upload *upload, AnnError *error)
 
     read_manifest(upload);
     if (ann_link_reserve(link, sizeof(AnnManifest), error) != ANN_OK)
-        return (AnnStatus)error->status;
+        return error->status;
     memcpy(link->scratch, &upload->manifest, sizeof(AnnManifest));
     if (ann_link_call(link, &(AnnRequest){.kind = ANN_REQUEST_LOAD_BEGIN}, &is_needed, error) !=
             ANN_OK ||
         !is_needed)
-        return (AnnStatus)error->status;
+        return error->status;
 
     /* From here the manifest says how much of each stream the engine has. */
     memcpy(upload->manifest.parts, ((AnnManifest *)link->scratch)->parts,
@@ -85,8 +85,8 @@ static AnnStatus try_upload(Upload *upload, AnnError *error)
     for (uint32 part = 0; part < upload->manifest.n_parts; part++)
         for (AnnStream stream = 0; stream < ANN_N_STREAMS; stream++)
             if (send_stream(upload, part, stream, error) != ANN_OK)
-                return (AnnStatus)error->status;
-    return ann_link_call(link, &(AnnRequest){.kind = ANN_REQUEST_LOAD_END}, NULL, error);
+                return error->status;
+    return ann_link_call(link, &(AnnRequest){.kind = ANN_REQUEST_LOAD_END}, nullptr, error);
 }
 
 AnnStatus ann_upload_index(AnnLink *link, Relation index, AnnError *error)
@@ -113,5 +113,5 @@ AnnStatus ann_upload_index(AnnLink *link, Relation index, AnnError *error)
     /* Picks up work that a restart or a failure left undone. */
     ann_worker_request_if_due(index, &upload->meta);
     pfree(upload);
-    return (AnnStatus)error->status;
+    return error->status;
 }

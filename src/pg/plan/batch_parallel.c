@@ -40,7 +40,7 @@ static bool has_outer_arguments(const PlannerInfo *root)
 
 static bool is_safe(PlannerInfo *root, const RelOptInfo *subquery, const RangeTblEntry *entry)
 {
-    const RelOptInfo *final = fetch_upper_rel(subquery->subroot, UPPERREL_FINAL, NULL);
+    const RelOptInfo *final = fetch_upper_rel(subquery->subroot, UPPERREL_FINAL, nullptr);
 
     return ann_limit_link(final->cheapest_total_path).vector && !subquery->subroot->init_plans &&
            !has_outer_arguments(root) && reads_only_shared_tables(subquery->subroot) &&
@@ -61,7 +61,7 @@ static void add_wider_scan(PlannerInfo *root, int outer_id)
         return;
 
     int n_workers = (int)Min(outer->rows / ROWS_PER_WORKER, max_parallel_workers_per_gather);
-    Path *scan = n_workers > 0 ? create_seqscan_path(root, outer, NULL, n_workers) : NULL;
+    Path *scan = n_workers > 0 ? create_seqscan_path(root, outer, nullptr, n_workers) : nullptr;
 
     /* add_partial_path() would free paths that the table's Gather paths already point to. */
     if (scan && (!outer->partial_pathlist ||

@@ -23,7 +23,7 @@ typedef struct Arguments {
 static AnnLimitLink find_link(PlannerInfo *subquery)
 {
     AnnLimitLink link =
-        ann_limit_link(fetch_upper_rel(subquery, UPPERREL_FINAL, NULL)->cheapest_total_path);
+        ann_limit_link(fetch_upper_rel(subquery, UPPERREL_FINAL, nullptr)->cheapest_total_path);
 
     for (int i = 1; i < subquery->simple_rel_array_size && !link.vector; i++) {
         if (subquery->simple_rel_array[i] && subquery->simple_rel_array[i]->subroot) {
@@ -71,7 +71,7 @@ static bool may_read_ahead(const PlannerInfo *root)
     Query source = *root->parse;
 
     source.targetList = source.returningList = NIL;
-    source.onConflict = NULL;
+    source.onConflict = nullptr;
     return (source.commandType == CMD_SELECT || source.commandType == CMD_INSERT) &&
            !root->rowMarks && !contain_volatile_functions((Node *)&source);
 }
@@ -138,7 +138,7 @@ static void wrap_outer_sides(PlannerInfo *root, const List *joins, const RelOptI
 void ann_batch_wrap_joins(PlannerInfo *root, RelOptInfo *join, RelOptInfo *inner)
 {
     AnnLimitLink link = find_link(inner->subroot);
-    Arguments arguments = {0};
+    Arguments arguments = {};
     ListCell *cell;
 
     if (!link.vector || !may_read_ahead(root))

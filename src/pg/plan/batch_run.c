@@ -133,7 +133,7 @@ static size_t keep_row(AnnBatchState *state, TupleTableSlot *input)
     MemoryContext caller = MemoryContextSwitchTo(block->context);
 
     block->vectors[block->n_rows] =
-        is_null ? NULL : (const AnnVector *)DatumGetPointer(datumCopy(value, false, -1));
+        is_null ? nullptr : (const AnnVector *)DatumGetPointer(datumCopy(value, false, -1));
     block->rows[block->n_rows++] = ExecCopySlotMinimalTuple(input);
     MemoryContextSwitchTo(caller);
     return !is_null && VARATT_IS_EXTENDED(DatumGetPointer(value)) ? toast_raw_datum_size(value) : 0;
@@ -148,6 +148,7 @@ static void detoast_vectors(AnnBatchState *state, const AnnVector **vectors, uin
     for (uint32 i = 0; i < count; i++)
         if (vectors[i] && ann_toast_pointer(PointerGetDatum(vectors[i]), &pointers[n_pointers]))
             n_pointers++;
+    /* cppcheck-suppress uninitvar ; an empty array is not read */
     ann_toast_prefetch(state->toast, pointers, n_pointers);
     for (uint32 i = 0; i < count; i++) {
         if (!vectors[i] || !VARATT_IS_EXTENDED(vectors[i]))
@@ -248,7 +249,7 @@ static TupleTableSlot *next_input(AnnBatchState *state)
     if (block->n_rows > 0)
         return next_kept_row(state);
     state->n_paused -= state->n_paused > 0;
-    return state->is_exhausted ? NULL : ExecProcNode(outerPlanState(state));
+    return state->is_exhausted ? nullptr : ExecProcNode(outerPlanState(state));
 }
 
 static TupleTableSlot *next_row(CustomScanState *node)
@@ -284,8 +285,8 @@ static void explain(CustomScanState *node, List *ancestors, ExplainState *output
 
     if (!output->analyze)
         return;
-    ExplainPropertyUInteger("Blocks", NULL, state->n_blocks, output);
-    ExplainPropertyUInteger("Rows Read Ahead", NULL, state->n_queries, output);
+    ExplainPropertyUInteger("Blocks", nullptr, state->n_blocks, output);
+    ExplainPropertyUInteger("Rows Read Ahead", nullptr, state->n_queries, output);
 }
 
 static const CustomExecMethods exec_methods = {.CustomName = ANN_BATCH_NAME,

@@ -77,7 +77,8 @@ void ann_cost_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Co
     AnnPrices prices = prices_of(index);
     double row_ns = RETURNED_ROW_NS;
 
-    *selectivity = clauselist_selectivity(root, index->indpred, (int)rel->relid, JOIN_INNER, NULL);
+    *selectivity =
+        clauselist_selectivity(root, index->indpred, (int)rel->relid, JOIN_INNER, nullptr);
     *correlation = 0;
     *pages = 1;
     *startup_cost = path->indexorderbys

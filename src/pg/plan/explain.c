@@ -5,7 +5,7 @@
 
 static AnnScanStats sum_stats(const List *guides)
 {
-    AnnScanStats sum = {0};
+    AnnScanStats sum = {};
     ListCell *cell;
 
     foreach (cell, guides) {
@@ -39,17 +39,17 @@ void ann_explain_scans(const List *guides, ExplainState *output)
     if (stats.searched_alone)
         devices = lappend(devices, "backend");
     ExplainPropertyList("Device", devices, output);
-    ExplainPropertyUInteger("Rounds", NULL, stats.n_rounds, output);
-    ExplainPropertyUInteger("Exact Rounds", NULL, stats.n_exact_rounds, output);
+    ExplainPropertyUInteger("Rounds", nullptr, stats.n_rounds, output);
+    ExplainPropertyUInteger("Exact Rounds", nullptr, stats.n_exact_rounds, output);
     if (stats.n_persistent_rounds > 0)
-        ExplainPropertyUInteger("Persistent Rounds", NULL, stats.n_persistent_rounds, output);
+        ExplainPropertyUInteger("Persistent Rounds", nullptr, stats.n_persistent_rounds, output);
     if (stats.n_mask_rows > 0) {
-        ExplainPropertyUInteger("Masked Rounds", NULL, stats.n_masked_rounds, output);
-        ExplainPropertyUInteger("Mask Rows", NULL, stats.n_mask_rows, output);
+        ExplainPropertyUInteger("Masked Rounds", nullptr, stats.n_masked_rounds, output);
+        ExplainPropertyUInteger("Mask Rows", nullptr, stats.n_mask_rows, output);
     }
-    ExplainPropertyUInteger("Search Effort", NULL, stats.breadth, output);
-    ExplainPropertyUInteger("Candidates", NULL, stats.n_candidates, output);
-    ExplainPropertyUInteger("Heap Refinements", NULL, stats.n_refined, output);
+    ExplainPropertyUInteger("Search Effort", nullptr, stats.breadth, output);
+    ExplainPropertyUInteger("Candidates", nullptr, stats.n_candidates, output);
+    ExplainPropertyUInteger("Heap Refinements", nullptr, stats.n_refined, output);
     if (output->timing)
         ExplainPropertyFloat("Engine Time", "ms", (double)stats.engine_ns / 1e6, 3, output);
 }

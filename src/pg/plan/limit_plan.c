@@ -30,7 +30,7 @@ static const IndexPath *find_leader(const Path *path);
 
 static const IndexPath *find_any_leader(const List *paths)
 {
-    const IndexPath *leader = NULL;
+    const IndexPath *leader = nullptr;
 
     for (int i = 0; i < list_length(paths) && !leader; i++)
         leader = find_leader(list_nth(paths, i));
@@ -44,8 +44,9 @@ static const IndexPath *find_leader(const Path *path)
 
     switch (nodeTag(path)) {
     case T_IndexPath:
-        return scan->indexorderbys && scan->indexinfo->amcostestimate == ann_cost_estimate ? scan
-                                                                                           : NULL;
+        return scan->indexorderbys && scan->indexinfo->amcostestimate == ann_cost_estimate
+                   ? scan
+                   : nullptr;
     case T_CustomPath:
         return ann_search_index_path((const CustomPath *)path);
     case T_ProjectionPath:
@@ -69,13 +70,13 @@ static const IndexPath *find_leader(const Path *path)
     case T_MergeAppendPath:
         return find_any_leader(((const MergeAppendPath *)path)->subpaths);
     default:
-        return NULL;
+        return nullptr;
     }
 }
 
 bool ann_limit_suits(const Path *path)
 {
-    return find_leader(path) != NULL;
+    return find_leader(path) != nullptr;
 }
 
 static Expr *null_like(const Expr *expression)
@@ -164,7 +165,7 @@ static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, Lis
     outerPlan(plan) = &limit->plan;
     plan->scan.plan.targetlist = describe_output(limit->plan.targetlist);
     plan->custom_scan_tlist = copyObject(plan->scan.plan.targetlist);
-    innerPlan(plan) = list_length(children) > 1 ? lsecond(children) : NULL;
+    innerPlan(plan) = list_length(children) > 1 ? lsecond(children) : nullptr;
     plan->custom_private = list_make3(makeBoolean(ann_is_repeatable(root, (Node *)root->parse)),
                                       list_nth(path->custom_private, PATH_LINK),
                                       list_nth(path->custom_private, PATH_PATIENCE));
@@ -184,7 +185,7 @@ static Path *make_fallback(PlannerInfo *root, RelOptInfo *input, const LimitPath
     ListCell *cell;
 
     if (bms_membership(root->all_baserels) != BMS_MULTIPLE || root->parse->rowMarks)
-        return NULL;
+        return nullptr;
     foreach (cell, input->pathlist) {
         Path *sorted = lfirst(cell);
 
@@ -195,7 +196,7 @@ static Path *make_fallback(PlannerInfo *root, RelOptInfo *input, const LimitPath
                                       limit->limitCount, limit->limitOption, 0, 0)
                         ->path;
     }
-    return NULL;
+    return nullptr;
 }
 
 static void assume_small_limit(LimitPath *limit, const FinalPathExtraData *extra)
@@ -228,7 +229,7 @@ static Path *wrap(PlannerInfo *root, LimitPath *limit, const IndexPath *leader, 
     path->path.pathtype = T_CustomScan;
     path->custom_paths = fallback ? list_make2(limit, fallback) : list_make1(limit);
     path->custom_private = list_make4(makeInteger(is_linked ? assign_special_exec_param(root) : -1),
-                                      is_linked ? vector : NULL, makeBoolean(is_always_run),
+                                      is_linked ? vector : nullptr, makeBoolean(is_always_run),
                                       makeInteger((int)Min(patience, PG_INT32_MAX)));
     path->methods = &path_methods;
     return &path->path;
@@ -241,7 +242,7 @@ void ann_limit_wrap_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *fina
 
     foreach (cell, final->pathlist) {
         LimitPath *limit = lfirst(cell);
-        const IndexPath *leader = IsA(limit, LimitPath) ? find_leader(limit->subpath) : NULL;
+        const IndexPath *leader = IsA(limit, LimitPath) ? find_leader(limit->subpath) : nullptr;
 
         if (!leader)
             continue;

@@ -139,7 +139,7 @@ static PlanState *run_limit(AnnLimitState *state, bool may_approximate)
 {
     const List *private = ((const CustomScan *)state->node.ss.ps.plan)->custom_private;
     LimitState *limit = limit_of(state);
-    PlanState *instead = NULL;
+    PlanState *instead = nullptr;
     ListCell *cell;
 
     foreach (cell, state->guides) {
@@ -219,7 +219,7 @@ static void explain(CustomScanState *node, List *ancestors, ExplainState *output
     if (!output->analyze)
         return;
     ann_explain_scans(state->guides, output);
-    ExplainPropertyUInteger("Exact Reruns", NULL, state->n_reruns, output);
+    ExplainPropertyUInteger("Exact Reruns", nullptr, state->n_reruns, output);
 }
 
 static const CustomExecMethods exec_methods = {.CustomName = ANN_LIMIT_NAME,

@@ -86,7 +86,7 @@ Node *ann_monotone_core(Expr *expression, bool *falls)
         int operand = call.function == F_FLOAT8UM ? 0 : find_varying_operand(call);
 
         if (operand < 0)
-            return NULL;
+            return nullptr;
 
         int direction = call.function == F_FLOAT8UM ? -1 : slope(call, operand);
 
@@ -104,13 +104,13 @@ Node *ann_bounded_core(Expr *condition)
         IsA(condition, OpExpr) ? find_varying_operand(ann_call_of((Node *)condition)) : -1;
     bool falls;
     Node *core =
-        operand < 0 ? NULL : ann_monotone_core(list_nth(comparison->args, operand), &falls);
+        operand < 0 ? nullptr : ann_monotone_core(list_nth(comparison->args, operand), &falls);
     int strategy = core ? get_op_opfamily_strategy(comparison->opno, ANN_FLOAT_FAMILY) : 0;
 
     if (strategy == InvalidStrategy || strategy == BTEqualStrategyNumber)
-        return NULL;
+        return nullptr;
 
     bool is_below = (strategy < BTEqualStrategyNumber) == (operand == 0);
 
-    return is_below != falls ? core : NULL;
+    return is_below != falls ? core : nullptr;
 }

@@ -40,7 +40,7 @@ static const CustomPathMethods path_methods = {.CustomName = ANN_SEARCH_NAME,
 
 const IndexPath *ann_search_index_path(const CustomPath *path)
 {
-    return path->methods == &path_methods ? linitial(path->custom_paths) : NULL;
+    return path->methods == &path_methods ? linitial(path->custom_paths) : nullptr;
 }
 
 static IndexPath *make_index_path(PlannerInfo *root, IndexOptInfo *index, OpExpr *distance)
@@ -55,7 +55,7 @@ static IndexPath *make_index_path(PlannerInfo *root, IndexOptInfo *index, OpExpr
     nearest_first->pk_strategy = BTLessStrategyNumber;
 #endif
     return create_index_path(root, index, NIL, list_make1(distance), list_make1_int(0),
-                             list_make1(nearest_first), ForwardScanDirection, false, NULL, 1,
+                             list_make1(nearest_first), ForwardScanDirection, false, nullptr, 1,
                              false);
 }
 
@@ -91,7 +91,7 @@ static void add_search(PlannerInfo *root, IndexOptInfo *index, const AnnOrder *o
     path->custom_paths = list_make1(scan);
     if (bitmap)
         path->custom_paths =
-            lappend(path->custom_paths, create_bitmap_heap_path(root, rel, bitmap, NULL, 1, 0));
+            lappend(path->custom_paths, create_bitmap_heap_path(root, rel, bitmap, nullptr, 1, 0));
     path->custom_private =
         list_make5(makeBoolean(order->nulls_first), makeBoolean(order->nans_first),
                    make_number(share * rel->tuples), make_number(share),
@@ -111,7 +111,7 @@ static void consider_index(PlannerInfo *root, IndexOptInfo *index, OpExpr *bound
         order = (AnnOrder){.distance = bounded};
     if ((!order.is_plain || index->indrestrictinfo) &&
         ann_is_repeatable(root, (Node *)index->indrestrictinfo))
-        add_search(root, index, &order, bounded != NULL, ann_find_bitmap(root, index->rel));
+        add_search(root, index, &order, bounded != nullptr, ann_find_bitmap(root, index->rel));
 }
 
 static bool is_usable(const IndexOptInfo *index)
@@ -135,7 +135,7 @@ void ann_search_add_paths(PlannerInfo *root, RelOptInfo *rel)
 
         if (bounded && !is_corrected)
             ann_cost_correct_for_radius(index);
-        is_corrected |= bounded != NULL;
+        is_corrected |= bounded != nullptr;
         consider_index(root, index, bounded);
     }
 }

@@ -47,7 +47,7 @@ static TupleTableSlot *next_row(CustomScanState *node)
     const TupleTableSlot *found = ExecProcNode(scan);
 
     if (TupIsNull(found))
-        return NULL;
+        return nullptr;
     context->ecxt_scantuple = scan->ps_ExprContext->ecxt_scantuple;
     return node->ss.ps.ps_ProjInfo ? ExecProject(node->ss.ps.ps_ProjInfo) : context->ecxt_scantuple;
 }
@@ -92,5 +92,5 @@ const CustomScanMethods ann_search_plan_methods = {ANN_SEARCH_NAME, make_state};
 
 AnnGuide *ann_search_guide(const CustomScanState *node)
 {
-    return node->methods == &exec_methods ? ((const AnnSearchState *)node)->guide : NULL;
+    return node->methods == &exec_methods ? ((const AnnSearchState *)node)->guide : nullptr;
 }

@@ -18,7 +18,7 @@
 static Oid find_operator(const IndexOptInfo *info)
 {
     Relation index = index_open(info->indexoid, NoLock);
-    Oid operator= ann_column_operator(index);
+    Oid operator = ann_column_operator(index);
 
     index_close(index, NoLock);
     return operator;
@@ -34,12 +34,12 @@ static OpExpr *match_distance(IndexOptInfo *index, Node *node)
            !match_index_to_operand(list_nth(call.arguments, column), 0, index))
         column++;
     if (column == list_length(call.arguments))
-        return NULL;
+        return nullptr;
 
-    Oid operator= find_operator(index);
+    Oid operator = find_operator(index);
 
     if (call.function != get_opcode(operator))
-        return NULL;
+        return nullptr;
 
     OpExpr *distance =
         (OpExpr *)make_opclause(operator, FLOAT8OID, false, list_nth(call.arguments, column),
@@ -74,21 +74,21 @@ static Expr *sort_expression(PlannerInfo *root, RelOptInfo *rel, const PathKey *
                              : (Expr *)adjust_appendrel_attrs_multilevel(
                                    root, (Node *)member->em_expr, rel, parent);
     }
-    return NULL;
+    return nullptr;
 }
 
 AnnOrder ann_find_order(PlannerInfo *root, IndexOptInfo *index)
 {
-    PathKey *key = root->query_pathkeys ? linitial(root->query_pathkeys) : NULL;
+    PathKey *key = root->query_pathkeys ? linitial(root->query_pathkeys) : nullptr;
     Expr *expression =
         key && key->pk_opfamily == ANN_FLOAT_FAMILY && !key->pk_eclass->ec_has_volatile
             ? sort_expression(root, index->rel, key)
-            : NULL;
+            : nullptr;
     bool falls = false;
-    Node *core = expression ? ann_monotone_core(expression, &falls) : NULL;
+    Node *core = expression ? ann_monotone_core(expression, &falls) : nullptr;
 
     if (!core || falls != is_descending(key))
-        return (AnnOrder){0};
+        return (AnnOrder){};
     return (AnnOrder){.distance = match_distance(index, core),
                       .key = key,
                       .is_plain =
@@ -99,7 +99,7 @@ AnnOrder ann_find_order(PlannerInfo *root, IndexOptInfo *index)
 
 OpExpr *ann_find_bounded_distance(IndexOptInfo *index)
 {
-    OpExpr *distance = NULL;
+    OpExpr *distance = nullptr;
 
     for (int i = 0; i < list_length(index->indrestrictinfo) && !distance; i++)
         distance = match_distance(
@@ -113,18 +113,18 @@ static Path *bitmap_of(Path *path)
     const IndexPath *scan = (const IndexPath *)path;
 
     if (path->param_info)
-        return NULL;
+        return nullptr;
     if (IsA(path, BitmapHeapPath))
         return ((BitmapHeapPath *)path)->bitmapqual;
     return IsA(path, IndexPath) && scan->indexinfo->amhasgetbitmap && !scan->indexorderbys &&
                    (scan->indexclauses || scan->indexinfo->indpred)
                ? path
-               : NULL;
+               : nullptr;
 }
 
 static Path *first_bitmap(const List *paths)
 {
-    Path *bitmap = NULL;
+    Path *bitmap = nullptr;
 
     for (int i = 0; i < list_length(paths) && !bitmap; i++)
         bitmap = bitmap_of(list_nth(paths, i));
@@ -144,7 +144,7 @@ static bool has_bitmap_index(const RelOptInfo *rel)
 Path *ann_find_bitmap(PlannerInfo *root, RelOptInfo *rel)
 {
     if (!enable_bitmapscan || !rel->baserestrictinfo || !has_bitmap_index(rel))
-        return NULL;
+        return nullptr;
 
     Path *bitmap = first_bitmap(rel->pathlist);
 

@@ -59,11 +59,11 @@ static Node *find_vector(const OpExpr *distance, const Node *node)
     AnnCall call = ann_call_of(node);
 
     if (call.function != distance->opfuncid)
-        return NULL;
+        return nullptr;
     if (equal(linitial(call.arguments), linitial(distance->args)))
         return lsecond(call.arguments);
     return equal(lsecond(call.arguments), linitial(distance->args)) ? linitial(call.arguments)
-                                                                    : NULL;
+                                                                    : nullptr;
 }
 
 static bool is_distance(const Substitution *substitution, const Node *node)
@@ -147,15 +147,15 @@ static void take_over_conditions(AnnGuide *guide, Substitution substitution)
         guide->twins = ExecInitExprList(substitution.twins, node);
         split_conditions(node, &substitution, &guide->twin_conditions);
     }
-    guide->is_filter_fixed = !can_change_at_rescan((Node *)filter, NULL);
-    node->qual = NULL;
+    guide->is_filter_fixed = !can_change_at_rescan((Node *)filter, nullptr);
+    node->qual = nullptr;
 }
 
 AnnGuide *ann_take_over(IndexScanState *node, ScanState *output, bool is_repeatable)
 {
     /* EXPLAIN without ANALYZE sets up no keys, and does not open the index. */
     if (node->iss_NumOrderByKeys == 0 || !ann_is_index(node->iss_RelationDesc))
-        return NULL;
+        return nullptr;
 
     AnnGuide *guide = palloc0(sizeof(*guide));
     Substitution substitution = {linitial(((IndexScan *)node->ss.ps.plan)->indexorderbyorig),

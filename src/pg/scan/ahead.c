@@ -134,7 +134,7 @@ static const float *expected_query(const AnnAhead *ahead)
     const QueryBlock *block = &ahead->present;
 
     if (ahead->position >= block->n_vectors || block->numbers[ahead->position] == NO_ANSWER)
-        return NULL;
+        return nullptr;
     return block->question.queries + (size_t)block->numbers[ahead->position] * block->header.dims;
 }
 
@@ -143,7 +143,7 @@ const float *ann_ahead_query(const AnnAhead *ahead, const AnnVector *vector, Ann
     const float *query = expected_query(ahead);
 
     if (!query || ahead->present.vectors[ahead->position] != vector)
-        return NULL;
+        return nullptr;
     *header = ahead->present.header;
     return query;
 }

@@ -77,7 +77,7 @@ static inline void ann_guide_attach(AnnGuide *guide, ScanKeyData *key)
 
 static inline AnnGuide *ann_guide_of(const ScanKeyData *key)
 {
-    return key->sk_flags & ANN_KEY_HAS_GUIDE ? key->sk_func.fn_extra : NULL;
+    return key->sk_flags & ANN_KEY_HAS_GUIDE ? key->sk_func.fn_extra : nullptr;
 }
 
 #endif

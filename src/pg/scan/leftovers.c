@@ -35,11 +35,11 @@ static void start_sort(AnnScan *scan)
     Oid collations[] = {InvalidOid, InvalidOid};
     bool nulls_first[] = {is_at_front(scan), false};
 
-    TupleDescInitEntry(description, DISTANCE + 1, NULL, FLOAT8OID, -1, 0);
-    TupleDescInitEntry(description, ADDRESS + 1, NULL, TIDOID, -1, 0);
+    TupleDescInitEntry(description, DISTANCE + 1, nullptr, FLOAT8OID, -1, 0);
+    TupleDescInitEntry(description, ADDRESS + 1, nullptr, TIDOID, -1, 0);
     search->leftover = MakeSingleTupleTableSlot(description, &TTSOpsMinimalTuple);
     search->leftovers = tuplesort_begin_heap(description, N_COLUMNS, columns, operators, collations,
-                                             nulls_first, work_mem, NULL, TUPLESORT_NONE);
+                                             nulls_first, work_mem, nullptr, TUPLESORT_NONE);
 }
 
 static bool belongs(AnnScan *scan, const AnnRow *row)
@@ -125,7 +125,7 @@ bool ann_leftovers_next(AnnScan *scan, AnnRow *row)
 {
     TupleTableSlot *slot = scan->search.leftover;
 
-    if (!tuplesort_gettupleslot(scan->search.leftovers, true, false, slot, NULL))
+    if (!tuplesort_gettupleslot(scan->search.leftovers, true, false, slot, nullptr))
         return false;
     slot_getallattrs(slot);
     *row = (AnnRow){.tid = *DatumGetItemPointer(slot->tts_values[ADDRESS]),
@@ -144,5 +144,5 @@ void ann_leftovers_end(AnnScan *scan)
         ExecDropSingleTupleTableSlot(search->leftover);
         tuplesort_end(search->leftovers);
     }
-    search->leftovers = NULL;
+    search->leftovers = nullptr;
 }

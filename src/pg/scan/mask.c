@@ -57,9 +57,11 @@ static void add_pages(AnnScanMask *mask, TIDBitmap *bitmap)
     OffsetNumber offsets[TBM_MAX_TUPLES_PER_PAGE];
     TBMIterateResult page;
 
-    while (tbm_private_iterate(pages, &page))
-        add_page(mask, page.blockno, offsets,
-                 page.lossy ? -1 : tbm_extract_page_tuple(&page, offsets, lengthof(offsets)));
+    while (tbm_private_iterate(pages, &page)) {
+        int n_offsets = page.lossy ? -1 : tbm_extract_page_tuple(&page, offsets, lengthof(offsets));
+
+        add_page(mask, page.blockno, offsets, n_offsets);
+    }
     tbm_end_private_iterate(pages);
 #else
     TBMIterator *pages = tbm_begin_iterate(bitmap);
@@ -85,7 +87,7 @@ static void read_btree(AnnScan *scan, BitmapIndexScanState *node)
 #endif
     if (instrument)
         InstrStartNode(instrument);
-    index_rescan(entries, node->biss_ScanKeys, node->biss_NumScanKeys, NULL, 0);
+    index_rescan(entries, node->biss_ScanKeys, node->biss_NumScanKeys, nullptr, 0);
     while (!scan->mask.is_too_long && (tid = index_getnext_tid(entries, ForwardScanDirection)))
         add(&scan->mask, ItemPointerGetBlockNumber(tid), ItemPointerGetOffsetNumber(tid));
     index_endscan(entries);
@@ -135,8 +137,8 @@ static OffsetNumber find_root(Roots *roots, const BufferHeapTupleTableSlot *slot
 static void read_table(AnnScan *scan)
 {
     Relation table = scan->descriptor->heapRelation;
-    TupleTableSlot *slot = table_slot_create(table, NULL);
-    TableScanDesc rows = table_beginscan(table, scan->descriptor->xs_snapshot, 0, NULL);
+    TupleTableSlot *slot = table_slot_create(table, nullptr);
+    TableScanDesc rows = table_beginscan(table, scan->descriptor->xs_snapshot, 0, nullptr);
     Roots roots = {.block = InvalidBlockNumber};
 
     while (table_scan_getnextslot(rows, ForwardScanDirection, slot)) {
@@ -169,7 +171,7 @@ void ann_mask_forget(AnnScan *scan)
     if (scan->guide->ahead)
         ann_ahead_forget(scan->guide->ahead);
     pfree(scan->mask.tids);
-    scan->mask = (AnnScanMask){0};
+    scan->mask = (AnnScanMask){};
 }
 
 static double table_ns(Relation table)

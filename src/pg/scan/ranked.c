@@ -58,13 +58,13 @@ static int compare_rows(const pairingheap_node *a, const pairingheap_node *b, vo
 
 void ann_ranked_start(AnnScan *scan)
 {
-    scan->search.seen = seen_create(scan->search_context, FIRST_SEEN_ROWS, NULL);
+    scan->search.seen = seen_create(scan->search_context, FIRST_SEEN_ROWS, nullptr);
     scan->search.waiting.ph_compare = compare_rows;
 }
 
 static AnnRow *nearest_waiting(AnnScanQuery *search)
 {
-    return pairingheap_is_empty(&search->waiting) ? NULL
+    return pairingheap_is_empty(&search->waiting) ? nullptr
                                                   : (AnnRow *)pairingheap_first(&search->waiting);
 }
 

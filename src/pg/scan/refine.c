@@ -37,7 +37,7 @@ bool ann_row_is_indexed(AnnScan *scan, TupleTableSlot *slot)
         MemoryContext caller = MemoryContextSwitchTo(scan->scan_context);
 
         scan->predicate =
-            ExecInitQual(RelationGetIndexPredicate(scan->descriptor->indexRelation), NULL);
+            ExecInitQual(RelationGetIndexPredicate(scan->descriptor->indexRelation), nullptr);
         MemoryContextSwitchTo(caller);
     }
     return !scan->predicate || ann_row_passes(scan, scan->predicate, slot);

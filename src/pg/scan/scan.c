@@ -54,7 +54,7 @@ void ann_scan_restart(IndexScanDesc descriptor, ScanKey keys, int n_keys, ScanKe
         ann_mask_forget(scan);
     ann_leftovers_end(scan);
     MemoryContextReset(scan->search_context);
-    scan->search = (AnnScanQuery){0};
+    scan->search = (AnnScanQuery){};
 }
 
 static void read_query(AnnScan *scan)
@@ -187,7 +187,7 @@ static void present(AnnScan *scan, const AnnRow *row)
     /* An index-only scan is only ever planned for a query that reads no column. */
     if (descriptor->xs_want_itup && !descriptor->xs_itup) {
         descriptor->xs_itupdesc = RelationGetDescr(descriptor->indexRelation);
-        descriptor->xs_itup = index_form_tuple(descriptor->xs_itupdesc, &(Datum){0}, &(bool){true});
+        descriptor->xs_itup = index_form_tuple(descriptor->xs_itupdesc, &(Datum){}, &(bool){true});
     }
 }
 

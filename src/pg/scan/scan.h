@@ -146,7 +146,7 @@ void ann_prefetch_candidates(AnnScan *scan);
 
 void ann_ranked_start(AnnScan *scan);
 /* Returns false when the leftovers must take over. */
-bool ann_ranked_next(AnnScan *scan, AnnRow *row);
+bool ann_ranked_next(AnnScan *scan, AnnRow *next);
 bool ann_ranked_has_seen(const AnnScan *scan, const ItemPointerData *tid);
 
 /* leftovers.c */

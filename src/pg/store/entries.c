@@ -52,7 +52,7 @@ static const void *take(Cursor *cursor, size_t bytes)
         memmove(cursor->window, cursor->window + cursor->next, kept);
         if (!ann_stream_read(cursor->index, cursor->meta, cursor->part, cursor->stream,
                              cursor->offset, cursor->window + kept, added))
-            return NULL;
+            return nullptr;
         cursor->offset += added;
         cursor->next = 0;
         cursor->end = kept + added;
@@ -94,7 +94,7 @@ static bool walk_log(Walk *walk)
 {
     for (uint32 number = 0; number < walk->summary->n_entries; number++) {
         const AnnEntry *stored = take(&walk->cursor, sizeof(AnnEntry));
-        const float *vector = NULL;
+        const float *vector = nullptr;
 
         if (!stored)
             return false;
@@ -137,7 +137,7 @@ static bool walk_segment(Walk *walk)
                                 : number < n_searched    ? ANN_ROW_WILD
                                                          : ANN_ROW_BLANK};
 
-        visit_if_live(walk, number, &entry, NULL);
+        visit_if_live(walk, number, &entry, nullptr);
     }
     return true;
 }

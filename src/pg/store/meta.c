@@ -104,7 +104,7 @@ void ann_meta_create(Relation index, ForkNumber fork)
                                .width = width,
                                .dims = width > 0 ? ann_column_dims(&column, width) : 0}};
     Buffer buffer =
-        ExtendBufferedRelTo(BMR_REL(index), fork, NULL, 0, ANN_META_BLOCK + 1, RBM_NORMAL);
+        ExtendBufferedRelTo(BMR_REL(index), fork, nullptr, 0, ANN_META_BLOCK + 1, RBM_NORMAL);
     Page page = BufferGetPage(buffer);
 
     LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);

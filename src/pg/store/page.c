@@ -39,7 +39,7 @@ static BlockNumber next_block(ReadStream *stream, void *context, void *unused)
 void ann_page_run_start(AnnPageRun *run, Relation index, BlockNumber first, BlockNumber n_pages,
                         BufferAccessStrategy strategy)
 {
-    *run = (AnnPageRun){index, strategy, first, first + n_pages, NULL};
+    *run = (AnnPageRun){index, strategy, first, first + n_pages, nullptr};
 #if PG_VERSION_NUM >= 170000
     if (n_pages >= MIN_STREAMED_PAGES)
         run->stream = read_stream_begin_relation(READ_STREAM_SEQUENTIAL | READ_STREAM_FULL,
@@ -51,7 +51,7 @@ static Buffer pin_next(AnnPageRun *run)
 {
 #if PG_VERSION_NUM >= 170000
     if (run->stream)
-        return read_stream_next_buffer(run->stream, NULL);
+        return read_stream_next_buffer(run->stream, nullptr);
 #endif
     return ReadBufferExtended(run->index, MAIN_FORKNUM, run->next++, RBM_NORMAL, run->strategy);
 }

@@ -53,7 +53,7 @@ void ann_page_check(Relation index, Buffer buffer);
 /* Continues the checksum of what comes before, which is 0 for nothing. */
 uint32 ann_page_checksum(uint32 before, const void *data, size_t bytes);
 
-void ann_report_damage(Relation index, const char *detail) __attribute__((noreturn));
+[[noreturn]] void ann_report_damage(Relation index, const char *detail);
 
 static inline size_t ann_page_bytes(Page page)
 {

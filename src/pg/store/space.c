@@ -81,7 +81,7 @@ static bool is_crowded(const AnnMeta *meta)
 
 static AnnExtent *last_extent(AnnMeta *meta, int part, AnnStream stream, uint64 *n_pages)
 {
-    AnnExtent *last = NULL;
+    AnnExtent *last = nullptr;
 
     *n_pages = 0;
     for (uint32 i = 0; i < meta->header.n_extents; i++) {
@@ -210,6 +210,10 @@ bool ann_space_plan_move(const AnnMeta *meta, AnnMove *move)
 void ann_space_apply_move(AnnMeta *meta, const AnnMove *move)
 {
     int found = find_extent_ending(meta, move->from + move->n_pages);
+
+    if (found < 0)
+        elog(ERROR, "no extent ends at block %u", move->from + move->n_pages);
+
     AnnExtent *extent = &meta->extents[found];
 
     if (extent->n_pages > move->n_pages) {

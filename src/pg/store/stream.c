@@ -36,7 +36,7 @@ static BufferAccessStrategy choose_strategy(uint64 stream_bytes)
     static BufferAccessStrategy ring;
 
     if (stream_bytes <= MAX_CACHED_BYTES)
-        return NULL;
+        return nullptr;
     if (!ring) {
         MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
@@ -113,7 +113,8 @@ static uint32 add_page(AnnRecord *record, const Piece *piece)
 
     if (piece->start == 0) {
         ann_record_add_page(
-            record, ReadBufferExtended(index, MAIN_FORKNUM, piece->block, RBM_ZERO_AND_LOCK, NULL),
+            record,
+            ReadBufferExtended(index, MAIN_FORKNUM, piece->block, RBM_ZERO_AND_LOCK, nullptr),
             true);
         return 0;
     }

@@ -28,6 +28,6 @@ typedef struct {
 Measurement measure(Workload *workload, PGconn **connections, size_t connection_count,
                     size_t thread_count, double seconds);
 
-_Noreturn void fail(const char *what, const char *reason);
+[[noreturn]] void fail(const char *what, const char *reason);
 
 #endif

@@ -37,7 +37,8 @@ static void *map_file(const char *path, size_t *bytes)
     if (file < 0 || fstat(file, &status) != 0)
         fail(path, strerror(errno));
     *bytes = (size_t)status.st_size;
-    void *memory = mmap(NULL, *bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
+    void *memory =
+        mmap(nullptr, *bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
     if (memory == MAP_FAILED)
         fail(path, strerror(errno));
     close(file);
@@ -65,7 +66,7 @@ static PGconn *connect_and_prepare(const char *conninfo, const char *query)
     PGconn *connection = PQconnectdb(conninfo);
     if (PQstatus(connection) != CONNECTION_OK)
         fail("connecting", PQerrorMessage(connection));
-    expect_success(connection, PQprepare(connection, STATEMENT_NAME, query, 1, NULL));
+    expect_success(connection, PQprepare(connection, STATEMENT_NAME, query, 1, nullptr));
     return connection;
 }
 
@@ -81,14 +82,15 @@ static void command_run(Workload *workload, char *arguments)
 {
     size_t clients = parse_count(&arguments, connection_count);
     size_t threads = parse_count(&arguments, clients);
-    Measurement result = measure(workload, connections, clients, threads, strtod(arguments, NULL));
+    Measurement result =
+        measure(workload, connections, clients, threads, strtod(arguments, nullptr));
     printf("%zu %.6f %.2f %.2f\n", result.query_count, result.seconds, result.median_us,
            result.p99_us);
 }
 
 static void serve_commands(Workload *workload)
 {
-    char *line = NULL;
+    char *line = nullptr;
     size_t capacity = 0;
 
     while (getline(&line, &capacity, stdin) > 0) {
@@ -105,7 +107,7 @@ static void serve_commands(Workload *workload)
 
 int main(int argc, char **argv)
 {
-    Workload workload = {0};
+    Workload workload = {};
     size_t bytes = 0;
 
     if (argc != 7)

@@ -6,7 +6,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -40,7 +39,7 @@ static uint64_t now_ns(void)
 static void *allocate(size_t count, size_t size)
 {
     void *memory = calloc(count, size);
-    if (memory == NULL)
+    if (memory == nullptr)
         fail("calloc", strerror(errno));
     return memory;
 }
@@ -89,7 +88,7 @@ static bool receive(Workload *workload, const Client *client)
         fail("receiving", PQerrorMessage(client->connection));
     while (!PQisBusy(client->connection)) {
         PGresult *result = PQgetResult(client->connection);
-        if (result == NULL)
+        if (result == nullptr)
             return true;
         record_answer(workload, client->query, result);
         PQclear(result);
@@ -131,7 +130,7 @@ static void *drive(void *argument)
         }
     }
     free(sockets);
-    return NULL;
+    return nullptr;
 }
 
 static double percentile_us(const uint32_t *counts, size_t total, double share)
@@ -175,12 +174,12 @@ Measurement measure(Workload *workload, PGconn **connections, size_t connection_
         drivers[i].clients = clients + first;
         drivers[i].client_count = (i + 1) * connection_count / thread_count - first;
         drivers[i].deadline_ns = start_ns + (uint64_t)(seconds * 1e9);
-        int error = pthread_create(&drivers[i].thread, NULL, drive, &drivers[i]);
+        int error = pthread_create(&drivers[i].thread, nullptr, drive, &drivers[i]);
         if (error != 0)
             fail("pthread_create", strerror(error));
     }
     for (size_t i = 0; i < thread_count; i++)
-        pthread_join(drivers[i].thread, NULL);
+        pthread_join(drivers[i].thread, nullptr);
 
     Measurement measurement = summarize(drivers, thread_count, now_ns() - start_ns);
     free(drivers);

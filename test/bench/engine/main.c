@@ -5,6 +5,7 @@
  *
  *     bench-engine cpu|path/to/ann-cuda.so KIND QUANTIZATION TARGET...
  */
+#include <err.h>
 #include <fcntl.h>
 #include <math.h>
 #include <omp.h>
@@ -64,8 +65,8 @@ static const Matrix *map_matrix(const char *path)
 
     require(file >= 0, path);
 
-    const Matrix *matrix =
-        mmap(NULL, (size_t)lseek(file, 0, SEEK_END), PROT_READ, MAP_SHARED | MAP_POPULATE, file, 0);
+    const Matrix *matrix = mmap(nullptr, (size_t)lseek(file, 0, SEEK_END), PROT_READ,
+                                MAP_SHARED | MAP_POPULATE, file, 0);
 
     close(file);
     require(matrix != MAP_FAILED, path);
@@ -125,8 +126,8 @@ static float distance2(const float *a, const float *b)
 /* Like a backend, it settles coarse codes against the float32 rows on the host. */
 static void answer(size_t query, const AnnCandidate *candidates, uint32_t count)
 {
-    float keys[K + 1] = {0};
-    uint32_t nearest[K + 1] = {0};
+    float keys[K + 1] = {};
+    uint32_t nearest[K + 1] = {};
 
     for (uint32_t i = 0; i < count; i++) {
         const AnnCandidate *candidate = &candidates[i];
@@ -152,7 +153,7 @@ static void answer(size_t query, const AnnCandidate *candidates, uint32_t count)
 static void search_block(AnnQueue *queue, const AnnEffort *effort, size_t first, uint32_t count)
 {
     AnnCandidate *candidates = allocate((size_t)count * effort->window, sizeof(AnnCandidate));
-    const float *block[BLOCK_QUERIES] = {0};
+    const float *block[BLOCK_QUERIES] = {};
     uint32_t n_found[BLOCK_QUERIES];
 
     for (size_t i = 0; i < count; i++)
@@ -224,13 +225,13 @@ static void time_lone_queries(const AnnEffort *effort, float *seconds)
 static void measure(float target_recall, int n_threads, FILE *output)
 {
     AnnEffort effort =
-        ann_part_plan(part, &(AnnSearchParams){K, .target_recall = target_recall}, NULL);
+        ann_part_plan(part, &(AnnSearchParams){K, .target_recall = target_recall}, nullptr);
     double seconds = batch_seconds(&effort, n_threads);
     float lone[LONE_QUERIES];
 
     time_lone_queries(&effort, lone);
     require(fwrite(answers, sizeof(*answers), queries->count, output) == queries->count, "answers");
-    printf("%u %u %g %g %g\n", effort.exact ? 0 : effort.probe.n_probes + effort.walk.beam,
+    printf("%u %u %g %g %g\n", effort.exact ? 0U : effort.probe.n_probes + effort.walk.beam,
            effort.window, queries->count / seconds, 1e3 * lone[LONE_QUERIES / 2],
            1e3 * lone[LONE_QUERIES * 99 / 100]);
 }
@@ -239,16 +240,17 @@ int main(int argc, char **argv)
 {
     require(argc >= 4, "needs a device, a kind of part and a quantization");
 
-    AnnError error = {0};
+    AnnError error = {};
     const AnnDevice *device = strcmp(argv[1], "cpu") == 0 ? ann_cpu_open(ann_cpu_best_simd())
                                                           : ann_gpu_open(argv[1], &error);
-    AnnPartKind kind = (AnnPartKind)strtol(argv[2], NULL, 10);
-    AnnQuantization quantization = (AnnQuantization)strtol(argv[3], NULL, 10);
+    AnnPartKind kind = (AnnPartKind)strtol(argv[2], nullptr, 10);
+    AnnQuantization quantization = (AnnQuantization)strtol(argv[3], nullptr, 10);
     int n_threads = ANN_MIN(omp_get_max_threads(), MOST_THREADS);
     FILE *output = fopen("answers", "wb");
 
     require(device, error.message);
-    require(output, "answers");
+    if (!output)
+        err(1, "answers");
     for (int i = 0; i < n_threads; i++)
         require((queues[i] = device->queue_open(device, &error)), error.message);
     rows = map_matrix("rows.fbin");
@@ -259,6 +261,6 @@ int main(int argc, char **argv)
         build(kind, quantization);
     printf("%g %s\n", build(kind, quantization), device->name);
     for (int i = 4; i < argc; i++)
-        measure(strtof(argv[i], NULL), n_threads, output);
+        measure(strtof(argv[i], nullptr), n_threads, output);
     return fclose(output) != 0;
 }

@@ -67,7 +67,7 @@ static int compare_doubles(const void *a, const void *b)
 /* Prints the median time, after a first run that loads kernels and grows the scratch. */
 static void measure(const char *name, void (*operation)(void), double n_items, const char *unit)
 {
-    double seconds[MOST_RUNS], total = 0;
+    double seconds[MOST_RUNS] = {}, total = 0;
     int n_runs = 0;
 
     if (fnmatch(filter, name, FNM_EXTMATCH) != 0)
@@ -122,7 +122,7 @@ static uint32_t *random_numbers(uint32_t limit)
 
 static AnnRows dense(float *data)
 {
-    return (AnnRows){data, DIMS, NULL};
+    return (AnnRows){data, DIMS, nullptr};
 }
 
 static void make_rows(void)
@@ -162,7 +162,7 @@ static void measure_memory(void)
 
 static void combine(void)
 {
-    device->combine(queue, dense(outputs), dense(rows), 1, (AnnRows){centroids, 0, NULL}, -1,
+    device->combine(queue, dense(outputs), dense(rows), 1, (AnnRows){centroids, 0, nullptr}, -1,
                     N_ROWS, DIMS);
 }
 
@@ -347,10 +347,10 @@ int main(int argc, char **argv)
         return 2;
     }
 
-    AnnError error = {0};
+    AnnError error = {};
 
     device = ann_gpu_open(argv[1], &error);
-    queue = device ? device->queue_open(device, &error) : NULL;
+    queue = device ? device->queue_open(device, &error) : nullptr;
     if (!queue) {
         (void)fprintf(stderr, "%s\n", error.message);
         return 1;

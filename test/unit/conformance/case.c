@@ -37,7 +37,7 @@ bool fail(const char *format, ...)
     return false;
 }
 
-static _Noreturn void give_up(const char *reason)
+[[noreturn]] static void give_up(const char *reason)
 {
     printf("  FAILED %s: %s\n", case_name, reason);
     printf("%u passed, %u failed, %u skipped\n", tally.passed, tally.failed + 1, tally.skipped);
@@ -71,13 +71,13 @@ static void release_owned(void)
 
 void *host_array(size_t count, size_t size)
 {
-    return own((Rig){0}, calloc(ANN_MAX(count, 1), size));
+    return own((Rig){}, calloc(ANN_MAX(count, 1), size));
 }
 
 void *to_device(Rig rig, const void *host, size_t count, size_t size)
 {
     if (!host)
-        return NULL;
+        return nullptr;
 
     void *block = own(rig, rig.device->alloc(rig.queue, count * size));
 
@@ -101,7 +101,7 @@ void *to_host(Rig rig, const void *block, size_t count, size_t size)
 
 static void open_rig(Rig *rig)
 {
-    AnnError error = {0};
+    AnnError error = {};
 
     rig->queue = rig->device->queue_open(rig->device, &error);
     if (!rig->queue)
@@ -113,7 +113,7 @@ static void close_rig(Rig *rig)
     if (rig->device->finish(rig->queue) != ANN_OK)
         fail("%s", rig->queue->error.message);
     rig->device->queue_close(rig->queue);
-    rig->queue = NULL;
+    rig->queue = nullptr;
 }
 
 void run_case(const char *family, const char *name, void (*body)(const void *), const void *input)

@@ -192,7 +192,7 @@ static void estimates_case(const void *input)
     flat.codes = to_device(tested, flat.codes, n_rows, ann_flat_row_bytes(&flat));
     flat.terms = to_device(tested, flat.terms, n_rows, sizeof(AnnFlatTerms));
     tested.device->flat_search(tested.queue, &flat,
-                               &(AnnBatch){coding.score, query, 1, n_rows, NULL, hits, true});
+                               &(AnnBatch){coding.score, query, 1, n_rows, nullptr, hits, true});
     for (size_t i = 0; i < n_rows; i++) {
         if (!EXPECT(hits[i].row < n_rows && hits[i].slack == INFINITY, "hit %zu is no estimate", i))
             return;

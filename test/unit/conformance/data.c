@@ -72,7 +72,7 @@ float *random_matrix(Data data, size_t n_rows, size_t width)
 uint32_t *random_bitmap(size_t n_bits, uint32_t percent)
 {
     if (percent == 0)
-        return NULL;
+        return nullptr;
 
     uint32_t *bitmap = host_array(ANN_DIV_CEIL(n_bits, 32), sizeof(uint32_t));
 

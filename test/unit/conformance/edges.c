@@ -80,11 +80,12 @@ static void pair_case(const void *input)
 {
     const PairCase *shape = input;
     uint32_t n = shape->n_rows, dims = shape->dims;
-    Coding coding = {NULL, shape->score == ANN_SCORE_L2 ? ANN_ENCODING_HALVES : ANN_ENCODING_BITS,
+    Coding coding = {nullptr,
+                     shape->score == ANN_SCORE_L2 ? ANN_ENCODING_HALVES : ANN_ENCODING_BITS,
                      shape->score};
     const float *points = exact_rows(shape, coding);
     const float *targets = shape->is_own ? points : exact_rows(shape, coding);
-    const uint32_t *list = shape->is_own ? shuffled_numbers(n) : NULL;
+    const uint32_t *list = shape->is_own ? shuffled_numbers(n) : nullptr;
     AnnGroup *groups = host_array(shape->n_groups, sizeof(AnnGroup));
     AnnPairing pairing = {shape->score, pack_codes(tested, coding.encoding, points, n, dims),
                           .groups = groups, .n_groups = shape->n_groups, .k = shape->k};
@@ -197,7 +198,7 @@ static void invert_case(const void *input)
         starts[label] = label * shape->room;
     tested.device->invert(tested.queue, counts, rows,
                           to_device(tested, starts, n_labels + 1, sizeof(uint32_t)), &labels);
-    tested.device->invert(tested.queue, counts + n_labels, NULL, NULL, &labels);
+    tested.device->invert(tested.queue, counts + n_labels, nullptr, nullptr, &labels);
     counts = to_host(tested, counts, 2 * (size_t)n_labels, sizeof(uint32_t));
     rows = to_host(tested, rows, n_labels, shape->room * sizeof(uint32_t));
     labels.data = table;
@@ -256,7 +257,7 @@ static void join_case(const void *input)
         const uint32_t *own = forward + row * degree;
         uint32_t n_kept = find_label(own, degree / 2, ANN_NO_ROW), count = 0;
         uint32_t n_reverse = ANN_MIN(counts[row], room);
-        uint32_t expected[2 * ANN_MAX_DEGREE] = {0};
+        uint32_t expected[2 * ANN_MAX_DEGREE] = {};
 
         for (uint32_t i = 0; i < degree + n_reverse; i++) {
             uint32_t end = i < n_kept               ? own[i]

@@ -232,11 +232,11 @@ static void *search_repeatedly(void *untyped)
 {
     Searcher *searcher = untyped;
     const AnnBatch *batch = &searcher->batch;
-    AnnError error = {0};
+    AnnError error = {};
     AnnQueue *queue = tested.device->queue_open(tested.device, &error);
 
     if (!queue)
-        return NULL;
+        return nullptr;
     searcher->agrees = true;
     for (int i = 0; i < SEARCHES_PER_THREAD; i++) {
         searcher->agrees &= tested.device->flat_search(queue, searcher->flat, batch) == ANN_OK;
@@ -244,7 +244,7 @@ static void *search_repeatedly(void *untyped)
             searcher->agrees &= batch->hits[j].row == searcher->alone[j].row;
     }
     tested.device->queue_close(queue);
-    return NULL;
+    return nullptr;
 }
 
 static void concurrent_case(const void *untyped)
@@ -260,11 +260,11 @@ static void concurrent_case(const void *untyped)
                                   .batch = make_batch(tested, &input, ANN_SCORE_L2),
                                   .alone = search_on(tested, &flat, &input, ANN_SCORE_L2)};
     }
-    while (n_started < N_THREADS && pthread_create(&searchers[n_started].thread, NULL,
+    while (n_started < N_THREADS && pthread_create(&searchers[n_started].thread, nullptr,
                                                    search_repeatedly, &searchers[n_started]) == 0)
         n_started++;
     for (int i = 0; i < n_started; i++)
-        pthread_join(searchers[i].thread, NULL);
+        pthread_join(searchers[i].thread, nullptr);
     for (int i = 0; i < N_THREADS; i++)
         EXPECT(searchers[i].agrees, "thread %d did not find what it finds alone", i);
 }

@@ -39,7 +39,7 @@ static void test_cpu(void)
 
 static void test_gpu(const char *path)
 {
-    AnnError error = {0};
+    AnnError error = {};
     const AnnDevice *device = ann_gpu_open(path, &error);
 
     if (device) {
@@ -52,7 +52,7 @@ static void test_gpu(const char *path)
 
 int main(int argc, char **argv)
 {
-    const char *gpu_library = NULL;
+    const char *gpu_library = nullptr;
 
     for (int i = 1; i < argc; i += 2) {
         if (i + 1 < argc && strcmp(argv[i], "--gpu") == 0) {
@@ -64,7 +64,7 @@ int main(int argc, char **argv)
             return 2;
         }
     }
-    (void)setvbuf(stdout, NULL, _IOLBF, 0);
+    (void)setvbuf(stdout, nullptr, _IOLBF, 0);
     if (gpu_library)
         test_gpu(gpu_library);
     else

@@ -104,13 +104,13 @@ static float *compute_combine(Rig rig, const Operands *operands)
 {
     size_t n = operands->shape->n_a;
     AnnRows a = upload_rows(rig, operands->a, n, operands->stride, operands->a_index);
-    AnnRows b = {to_device(rig, operands->b, operands->stride, sizeof(float)), 0, NULL};
+    AnnRows b = {to_device(rig, operands->b, operands->stride, sizeof(float)), 0, nullptr};
     AnnRows to = {device_array(rig, n * operands->stride, sizeof(float)), operands->stride,
                   to_device(rig, operands->to_index, n, sizeof(uint32_t))};
 
     rig.device->combine(rig.queue, to, a, 0.3F, b, -1.5F, n, operands->shape->width);
-    to.index = NULL;
-    rig.device->combine(rig.queue, to, to, 2, (AnnRows){0}, 7, n, operands->shape->width);
+    to.index = nullptr;
+    rig.device->combine(rig.queue, to, to, 2, (AnnRows){}, 7, n, operands->shape->width);
     return to.data;
 }
 
@@ -159,11 +159,11 @@ static void norms_case(const void *input)
 static float *compute_products(Rig rig, const Operands *operands)
 {
     size_t n_a = operands->shape->n_a, n_b = operands->shape->n_b;
-    AnnRows to = {device_array(rig, n_a * (n_b + GAP), sizeof(float)), n_b + GAP, NULL};
+    AnnRows to = {device_array(rig, n_a * (n_b + GAP), sizeof(float)), n_b + GAP, nullptr};
 
-    rig.device->products(rig.queue, to, upload_rows(rig, operands->a, n_a, operands->stride, NULL),
-                         n_a, upload_rows(rig, operands->b, n_b, operands->stride, NULL), n_b,
-                         operands->shape->width);
+    rig.device->products(
+        rig.queue, to, upload_rows(rig, operands->a, n_a, operands->stride, nullptr), n_a,
+        upload_rows(rig, operands->b, n_b, operands->stride, nullptr), n_b, operands->shape->width);
     return to.data;
 }
 
@@ -186,7 +186,7 @@ static float *compute_gram(Rig rig, const Operands *operands)
     size_t n = operands->shape->n_a, width = operands->shape->width;
     float *to = device_array(rig, width * width + GAP, sizeof(float));
 
-    rig.device->gram(rig.queue, to, upload_rows(rig, operands->a, n, operands->stride, NULL), n,
+    rig.device->gram(rig.queue, to, upload_rows(rig, operands->a, n, operands->stride, nullptr), n,
                      width);
     return to;
 }

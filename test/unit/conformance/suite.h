@@ -35,7 +35,8 @@ void run_case(const char *family, const char *name, void (*body)(const void *), 
     run_case(family, (cases)[i_].name, body, &(cases)[i_])
 
 /* Fails the case and prints its first message. Returns false. */
-bool fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+[[gnu::format(printf, 1, 2)]]
+bool fail(const char *format, ...);
 
 #define EXPECT(condition, ...) ((condition) ? true : fail(__VA_ARGS__))
 

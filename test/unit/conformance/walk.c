@@ -81,7 +81,7 @@ static void make_graph(Scene *scene)
 static Scene make_scene(const WalkCase *shape, Coding coding)
 {
     Scene scene = {.shape = shape,
-                   .walk = {shape->beam, shape->width, NULL, shape->margin, shape->beam / 3}};
+                   .walk = {shape->beam, shape->width, nullptr, shape->margin, shape->beam / 3}};
 
     scene.rows = random_rows(coding, DATA_NORMAL, shape->n_rows, shape->dims);
     scene.dead = random_bitmap(shape->n_rows, shape->dead_percent);
@@ -311,7 +311,7 @@ static atomic_bool errands_are_over;
 static void *disturb(void *host)
 {
     const size_t bytes = 1 << 20;
-    AnnError error = {0};
+    AnnError error = {};
 
     while (!atomic_load(&errands_are_over) && error.status == ANN_OK) {
         AnnQueue *queue = tested.device->queue_open(tested.device, &error);
@@ -324,7 +324,7 @@ static void *disturb(void *host)
         tested.device->pin(queue, host, bytes);
         tested.device->upload(queue, block, host, bytes);
         usleep(2000);
-        tested.device->norms(queue, block, (AnnRows){block + 64, 64, NULL}, 64, 64);
+        tested.device->norms(queue, block, (AnnRows){block + 64, 64, nullptr}, 64, 64);
         tested.device->release(queue, block);
         tested.device->finish(queue);
         usleep(2000);
@@ -333,18 +333,19 @@ static void *disturb(void *host)
         tested.device->queue_close(queue);
         usleep(2000);
     }
-    return error.status == ANN_OK ? host : NULL;
+    return error.status == ANN_OK ? host : nullptr;
 }
 
 static void disturbed_case(const void *input)
 {
     Scene scene = make_scene(input, CODINGS[0]);
     pthread_t thread;
-    void *outcome = NULL;
+    void *outcome = nullptr;
 
     tested.device->graph_search(tested.queue, &scene.graph, &scene.walk, &scene.batch);
     atomic_store(&errands_are_over, false);
-    if (!EXPECT(pthread_create(&thread, NULL, disturb, host_array(1 << 20, 1)) == 0, "no thread"))
+    if (!EXPECT(pthread_create(&thread, nullptr, disturb, host_array(1 << 20, 1)) == 0,
+                "no thread"))
         return;
     check_same_hits(&scene, run_errands(&scene, 20, tested.device->is_gpu ? 4000 : 50));
     atomic_store(&errands_are_over, true);

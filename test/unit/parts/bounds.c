@@ -43,7 +43,7 @@ static void check_data(AnnQueue *queue, AnnPartKind kind, Recipe recipe, size_t 
     AnnPart *part = make_part(
         queue, &table,
         (Build){
-            kind, {.kmeans_n_iters = 3, .graph_degree = 8, .quantization = 1 + data % 3}, NULL});
+            kind, {.kmeans_n_iters = 3, .graph_degree = 8, .quantization = 1 + data % 3}, nullptr});
 
     if (part) {
         check_exact(queue, part, &table, 10);

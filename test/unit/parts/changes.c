@@ -22,7 +22,7 @@ static void test_growing_log(AnnQueue *queue, AnnMetric metric)
         return;
 
     Table table = make_table((Recipe){metric, SHAPE_ALL_SCALES, 19, 1500, .n_queries = 4});
-    AnnPart *log = NULL;
+    AnnPart *log = nullptr;
 
     memset(table.hidden, true, table.n_rows);
     ann_part_open_log(queue, metric, table.dims, &log);

@@ -90,7 +90,7 @@ static void test_cancellation(AnnQueue *queue, AnnPartKind kind)
         return;
 
     Table table = make_table(SMALL);
-    AnnSegmentBytes bytes = {0};
+    AnnSegmentBytes bytes = {};
 
     for (long step = 0; !bytes.data; step += 17) {
         Faults *faults = start_faults(queue);
@@ -153,7 +153,7 @@ static void test_log_without_memory(AnnQueue *queue)
 
     Table table = make_table((Recipe){ANN_METRIC_L2, SHAPE_NOISE, 9, 300, .n_queries = 2});
     Faults *faults = start_faults(queue);
-    AnnPart *log = NULL;
+    AnnPart *log = nullptr;
     const uint32_t entry = 3;
 
     memset(table.hidden, true, table.n_rows);

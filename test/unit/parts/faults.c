@@ -96,7 +96,7 @@ static void *alloc(AnnQueue *queue, size_t bytes)
 {
     void *block = enter_allocation(queue)->alloc(queue, bytes);
 
-    faults.n_blocks += block != NULL;
+    faults.n_blocks += block != nullptr;
     queue->device = &stand_in;
     return block;
 }
@@ -111,7 +111,7 @@ static void *resize(AnnQueue *queue, void *block, size_t kept_bytes, size_t byte
 
 static void release(AnnQueue *queue, void *block)
 {
-    faults.n_blocks -= block != NULL;
+    faults.n_blocks -= block != nullptr;
     enter(queue)->release(queue, block);
     queue->device = &stand_in;
 }

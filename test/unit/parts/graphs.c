@@ -98,7 +98,7 @@ static void test_reach(AnnQueue *queue, Shape shape, uint32_t copies)
         table.values[i] = table.values[i % ((size_t)table.n_rows / copies * table.dims)];
     prepare_table(&table);
 
-    AnnPart *part = make_part(queue, &table, (Build){ANN_PART_GRAPH, options, NULL});
+    AnnPart *part = make_part(queue, &table, (Build){ANN_PART_GRAPH, options, nullptr});
 
     if (part)
         check_reach(queue, part);

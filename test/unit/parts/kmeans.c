@@ -32,7 +32,7 @@ static void test_clouds(AnnQueue *queue, float distance, bool suits_halves)
     ANN_SCOPED AnnScope scope = {.queue = queue};
     size_t bytes = sizeof(float[N_POINTS][WIDTH]);
     float *points = ann_scope_host(&scope, bytes);
-    AnnRandom random = {0};
+    AnnRandom random = {};
 
     for (size_t i = 0; i < (size_t)N_POINTS * WIDTH; i++)
         points[i] = ann_random_normal(&random) + (i / WIDTH % 2 ? distance : -distance);

@@ -69,7 +69,7 @@ bool expect_status(AnnQueue *queue, AnnStatus expected, const char *file, int li
 {
     AnnError error = queue->error;
 
-    queue->error = (AnnError){0};
+    queue->error = (AnnError){};
     return error.status == expected ||
            fail_case(file, line, "status %u, not %u: %s", error.status, expected, error.message);
 }
@@ -83,7 +83,7 @@ static void fail_to_open(const char *reason)
 
 static void test_device(const AnnDevice *device)
 {
-    AnnError error = {0};
+    AnnError error = {};
     AnnQueue *queue = device->queue_open(device, &error);
 
     if (!queue) {
@@ -104,7 +104,7 @@ static void test_device(const AnnDevice *device)
 
 static void test_gpu(const char *path)
 {
-    AnnError error = {0};
+    AnnError error = {};
     const AnnDevice *device = ann_gpu_open(path, &error);
 
     if (device)
@@ -115,7 +115,7 @@ static void test_gpu(const char *path)
 
 int main(int argc, char **argv)
 {
-    const char *gpu_library = NULL;
+    const char *gpu_library = nullptr;
 
     for (int i = 1; i < argc; i += 2) {
         if (i + 1 < argc && strcmp(argv[i], "--gpu") == 0) {
@@ -128,7 +128,7 @@ int main(int argc, char **argv)
         }
     }
 
-    (void)setvbuf(stdout, NULL, _IOLBF, 0);
+    (void)setvbuf(stdout, nullptr, _IOLBF, 0);
     test_device(ann_cpu_open(ann_cpu_best_simd()));
     if (gpu_library)
         test_gpu(gpu_library);

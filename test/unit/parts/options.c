@@ -62,7 +62,7 @@ static uint32_t window_with(AnnQueue *queue, Table *table, AnnRotation rotation)
     AnnPart *part = make_part(
         queue, table, (Build){ANN_PART_IVFPQ, .options = {.pq_dim = 8, .rotation = rotation}});
     AnnSearchParams params = {.k = 10, .target_recall = 0.95F};
-    uint32_t window = part ? ann_part_plan(part, &params, NULL).window : 0;
+    uint32_t window = part ? ann_part_plan(part, &params, nullptr).window : 0;
 
     ann_part_close(queue, part);
     return window;

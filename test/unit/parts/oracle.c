@@ -85,7 +85,7 @@ static void check_bounds(const Table *table, uint32_t query, const AnnCandidate 
 double check_exact(AnnQueue *queue, const AnnPart *part, const Table *table, uint32_t n_wanted)
 {
     AnnEffort effort =
-        ann_part_plan(part, &(AnnSearchParams){.k = n_wanted, .target_recall = 1}, NULL);
+        ann_part_plan(part, &(AnnSearchParams){.k = n_wanted, .target_recall = 1}, nullptr);
     Answers answers = search(queue, part, table, &effort, n_wanted);
     bool *found = allocate(table->n_rows, sizeof(bool));
     uint32_t n_live = 0;
@@ -191,7 +191,7 @@ static bool check_claims(const Table *table, uint32_t query, const AnnCandidate 
 AnnEffort check_recall(AnnQueue *queue, const AnnPart *part, const Table *table,
                        AnnSearchParams params)
 {
-    AnnEffort effort = ann_part_plan(part, &params, NULL);
+    AnnEffort effort = ann_part_plan(part, &params, nullptr);
     Answers answers = search(queue, part, table, &effort, effort.window);
     bool *found = allocate(table->n_rows, sizeof(bool));
     bool valid = CHECK(!effort.exact && effort.window >= params.k,

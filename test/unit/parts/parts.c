@@ -23,7 +23,7 @@ AnnSegmentBytes build_bytes(AnnQueue *queue, const Table *table, Build build)
     char *rows = allocate(table->n_rows, row_bytes);
     AnnBuildInput input = {build.kind,  table->metric, build.options,
                            table->dims, .tids = tids,  .cancelled = build.cancelled};
-    AnnSegmentBytes bytes = {0};
+    AnnSegmentBytes bytes = {};
 
     input.n_ranked = list_tids(table, ANN_ROW_RANKED, tids);
     input.n_wild = list_tids(table, ANN_ROW_WILD, tids + input.n_ranked);
@@ -44,7 +44,7 @@ AnnSegmentBytes build_bytes(AnnQueue *queue, const Table *table, Build build)
 
 AnnPart *open_bytes(AnnQueue *queue, const Table *table, AnnSegmentBytes bytes)
 {
-    AnnPart *part = NULL;
+    AnnPart *part = nullptr;
 
     if (bytes.data && ann_part_open_segment(queue, bytes, table->metric, table->dims, &part))
         queue->device->release(queue, bytes.data);
@@ -76,7 +76,7 @@ AnnStatus append_rows(AnnQueue *queue, AnnPart *log, Table *table, uint32_t firs
 
 AnnPart *make_part(AnnQueue *queue, Table *table, Build build)
 {
-    AnnPart *part = NULL;
+    AnnPart *part = nullptr;
 
     if (build.kind != ANN_PART_LOG)
         part = open_bytes(queue, table, build_bytes(queue, table, build));
@@ -85,7 +85,7 @@ AnnPart *make_part(AnnQueue *queue, Table *table, Build build)
     if (EXPECT(queue, ANN_OK))
         return part;
     ann_part_close(queue, part);
-    return NULL;
+    return nullptr;
 }
 
 void check_description(const AnnPart *part, const char *format, ...)

@@ -69,7 +69,7 @@ static void check_targets(AnnQueue *queue, const AnnPart *part, Table *table)
 static void check_settings(AnnQueue *queue, const AnnPart *part, Table *table)
 {
     AnnSearchParams params = {10, 0.95F, 7, 1.2F, ANN_DTYPE_FP8, ANN_DTYPE_FP16, 0, 0};
-    AnnEffort effort = ann_part_plan(part, &params, NULL);
+    AnnEffort effort = ann_part_plan(part, &params, nullptr);
 
     CHECK(!effort.exact && effort.window == 12 && effort.probe.n_probes == 7 &&
               effort.probe.lut_dtype == ANN_DTYPE_FP8 &&
@@ -84,16 +84,18 @@ static void check_settings(AnnQueue *queue, const AnnPart *part, Table *table)
 
 static void check_plans(const AnnPart *part, const Table *table)
 {
-    AnnEffort low = ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.8F}, NULL);
-    AnnEffort high = ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.99F}, NULL);
+    AnnEffort low =
+        ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.8F}, nullptr);
+    AnnEffort high =
+        ann_part_plan(part, &(AnnSearchParams){.k = 10, .target_recall = 0.99F}, nullptr);
     AnnSearchParams beyond = {.k = 10, .target_recall = 0.99999F};
     AnnSearchParams most = {.k = table->n_rows / 2, .target_recall = 0.5F};
     AnnSearchParams all = {.k = UINT32_MAX, .target_recall = 0.5F};
 
     CHECK(low.probe.n_probes < high.probe.n_probes, "a higher target takes no more probes");
-    CHECK(ann_part_plan(part, &beyond, NULL).exact, "an unmeasured target is not exact");
-    CHECK(ann_part_plan(part, &most, NULL).exact, "half the rows are not searched exactly");
-    CHECK(ann_part_plan(part, &all, NULL).window == UINT32_MAX, "the window is below k");
+    CHECK(ann_part_plan(part, &beyond, nullptr).exact, "an unmeasured target is not exact");
+    CHECK(ann_part_plan(part, &most, nullptr).exact, "half the rows are not searched exactly");
+    CHECK(ann_part_plan(part, &all, nullptr).window == UINT32_MAX, "the window is below k");
 }
 
 static void test_plans(AnnQueue *queue)

@@ -9,9 +9,10 @@
 /* main.c */
 
 /* False if the case is filtered out. */
-bool begin_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
-bool fail_case(const char *file, int line, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+[[gnu::format(printf, 1, 2)]]
+bool begin_case(const char *format, ...);
+[[gnu::format(printf, 3, 4)]]
+bool fail_case(const char *file, int line, const char *format, ...);
 #define CHECK(condition, ...) held((condition) || fail_case(__FILE__, __LINE__, __VA_ARGS__))
 
 /* Lets a CHECK stand as a statement without a warning. */
@@ -91,8 +92,8 @@ AnnPart *open_bytes(AnnQueue *queue, const Table *table, AnnSegmentBytes bytes);
 AnnStatus append_rows(AnnQueue *queue, AnnPart *log, Table *table, uint32_t first, uint32_t count);
 /* A segment or log of all the rows. Fails the case and returns NULL if it cannot be made. */
 AnnPart *make_part(AnnQueue *queue, Table *table, Build build);
-void check_description(const AnnPart *part, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+[[gnu::format(printf, 2, 3)]]
+void check_description(const AnnPart *part, const char *format, ...);
 
 /* oracle.c */
 

@@ -22,7 +22,7 @@ static void add_noise(float *row, uint32_t dims, uint64_t seed, float weight)
 
 static void add_topic(float *row, uint32_t dims, const float *basis, uint32_t topic, uint64_t seed)
 {
-    float latent[LATENT_DIMS] = {0};
+    float latent[LATENT_DIMS] = {};
 
     add_noise(latent, LATENT_DIMS, topic + 1, 1);
     add_noise(latent, LATENT_DIMS, seed, 0.7F);

@@ -64,7 +64,7 @@ static void *serve(void *count)
                 ann_slot_finish(slot);
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static AnnSlot *submit(uint32_t owner, uint64_t version, AnnLane lane)
@@ -116,7 +116,7 @@ static void *search(void *argument)
         else
             ann_slot_release(slot, backend->owner);
     }
-    return NULL;
+    return nullptr;
 }
 
 static void stop_servers(const pthread_t *servers)
@@ -130,7 +130,7 @@ static void stop_servers(const pthread_t *servers)
         }
     }
     for (int i = 0; i < ANN_N_LANES * N_SERVERS; i++)
-        pthread_join(servers[i], NULL);
+        pthread_join(servers[i], nullptr);
 }
 
 static void run(void)
@@ -142,19 +142,20 @@ static void run(void)
         atomic_int *count = &n_serving[i % ANN_N_LANES];
 
         ++*count;
-        require(pthread_create(&servers[i], NULL, serve, count) == 0, "no thread");
+        require(pthread_create(&servers[i], nullptr, serve, count) == 0, "no thread");
     }
     for (uint32_t i = 0; i < N_BACKENDS; i++) {
         /* These owners all prefer one slot. */
         backends[i] = (Backend){.owner = 1 + i * ANN_N_SLOTS, .seed = i};
-        require(pthread_create(&backends[i].thread, NULL, search, &backends[i]) == 0, "no thread");
+        require(pthread_create(&backends[i].thread, nullptr, search, &backends[i]) == 0,
+                "no thread");
     }
     for (int i = 0; i < N_BACKENDS; i++)
-        pthread_join(backends[i].thread, NULL);
+        pthread_join(backends[i].thread, nullptr);
     stop_servers(servers);
     for (int i = 0; i < ANN_N_SLOTS; i++)
-        require(ann_slot_claim(slots, 1) != NULL, "a slot was leaked");
-    require(ann_slot_claim(slots, 2) == NULL, "a slot was claimed twice");
+        require(ann_slot_claim(slots, 1) != nullptr, "a slot was leaked");
+    require(ann_slot_claim(slots, 2) == nullptr, "a slot was claimed twice");
     release_all(1);
 }
 
