@@ -161,8 +161,8 @@ nvcc: build/nvcc/.complete
 build/nvcc/.complete: | $(TOOLS)
 	@echo "Installing the CUDA compiler into build/nvcc (once)"
 	@rm -rf $(@D) $(@D)-wheels
-	@$(PYTHON) -m pip install -q --target $(@D)-wheels 'nvidia-cuda-nvcc>=13.4,<14' \
-		'nvidia-cuda-runtime>=13.4,<14' nvidia-cuda-cccl
+	@$(PYTHON) -m pip install -q --root-user-action=ignore --target $(@D)-wheels \
+		'nvidia-cuda-nvcc>=13.4,<14' 'nvidia-cuda-runtime>=13.4,<14' nvidia-cuda-cccl
 	@mv $(@D)-wheels/nvidia/cu13 $(@D)
 	@rm -r $(@D)-wheels
 	@touch $@

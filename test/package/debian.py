@@ -52,11 +52,15 @@ def minimal_layers() -> list[Path]:
         if shutil.which("debootstrap") is None:
             raise HarnessError("Install debootstrap.")
         unfinished = fresh_folder()
-        output_of([*NAMESPACES, "debootstrap", "--variant=minbase", "forky", unfinished])
+        # An older debootstrap does not know the release, so it is given the script that all share.
+        output_of([*NAMESPACES, "debootstrap", "--variant=minbase", "forky", unfinished, "", "sid"])
         # Packages must not start their servers, which would take this machine's ports.
         (unfinished / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")
         (unfinished / "usr/sbin/policy-rc.d").chmod(0o755)
+        # They use this machine's mirror, so they fetch as it does.
         shutil.copy("/etc/hosts", unfinished / "etc")
+        fetching = output_of(["apt-config", "dump", "Acquire::http", "Acquire::Check-Valid-Until"])
+        (unfinished / "etc/apt/apt.conf.d/99host").write_text(fetching)
         unfinished.rename(tree)
     return [tree]
 
