@@ -21,7 +21,7 @@ SERVER_CONFIG := $(abspath $(shell command -v '$(PG_CONFIG)'))
 ifeq ($(SERVER_CONFIG),)
 $(error PG_CONFIG names $(PG_CONFIG), which is not a program)
 endif
-has_modules = $(shell $(1) -c 'import h5py, matplotlib, numpy, psycopg, pytest' 2>/dev/null && echo $(1))
+has_modules = $(shell $(1) -c 'import h5py, matplotlib, numpy, psycopg, xdist' 2>/dev/null && echo $(1))
 ifeq ($(PYTHON),)
 PYTHON := $(or $(call has_modules,$(dir $(SERVER_CONFIG))python3),$(call has_modules,python3))
 endif
@@ -153,7 +153,7 @@ build/venv/.complete:
 	@+$(BUILD) check-tools
 	@echo "Installing Python packages into build/venv (once)"
 	python3 -m venv $(@D)
-	$(@D)/bin/pip install -q h5py matplotlib mypy numpy 'psycopg[binary]' pytest ruff
+	$(@D)/bin/pip install -q h5py matplotlib mypy numpy 'psycopg[binary]' pytest-xdist ruff
 	@touch $@
 
 # NVIDIA's own wheels. Before 13.4, nvcc refuses GCC 16.

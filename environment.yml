@@ -16,6 +16,7 @@ dependencies:
   - numpy
   - psycopg
   - pytest
+  - pytest-xdist
   - cppcheck
   - mypy
   - ruff

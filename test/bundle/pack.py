@@ -4,6 +4,7 @@ Parts are compressed and unpacked side by side, and those that have not changed 
 """
 
 import hashlib
+import importlib.metadata
 import importlib.util
 import io
 import shutil
@@ -24,7 +25,14 @@ from harness.progress import step
 Files = dict[str, Path]
 
 CACHE = ROOT / "build/bundle-cache"
-PYTHON_PACKAGES = ["psycopg", "psycopg_c", "psycopg_binary", "typing_extensions"]
+PYTHON_PACKAGES = [
+    "psycopg",
+    "psycopg_c",
+    "psycopg_binary",
+    "typing_extensions",
+    "xdist",
+    "execnet",
+]
 SOURCES = ["README.md", "docs", "pyproject.toml", "sql", "expected", "specs", "test"]
 FASHION_LICENCE = Path("/usr/share/doc/dataset-fashion-mnist/copyright")
 
@@ -42,7 +50,7 @@ def server_files(installation: Installation) -> Files:
 
 
 def python_files() -> Files:
-    """The host has NumPy, Matplotlib and pytest, but no PostgreSQL driver."""
+    """The host has NumPy, Matplotlib and pytest, but no PostgreSQL driver or pytest plugin."""
     files: Files = {}
     for name in PYTHON_PACKAGES:
         if (spec := importlib.util.find_spec(name)) and spec.origin:
@@ -50,6 +58,10 @@ def python_files() -> Files:
             path = origin.parent if spec.submodule_search_locations else origin
             for part in (path, path.with_name(f"{name}.libs")):
                 files |= files_under(part, f"python/{part.name}")
+    # pytest finds a plugin through its metadata.
+    for record in importlib.metadata.files("pytest-xdist") or []:
+        if record.name in ("METADATA", "entry_points.txt"):
+            files[f"python/{record}"] = Path(record.locate())
     # Under another version of Python, a folder of these would be taken for the compiled module.
     return {name: path for name, path in files.items() if path.suffix != ".pxd"}
 

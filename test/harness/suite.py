@@ -4,6 +4,7 @@ import argparse
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -70,14 +71,18 @@ def run_cases(driver: str, folder: Path, cases: list[str], device: str) -> bool:
 
 def run_cluster(options: argparse.Namespace) -> bool:
     files = [f"test/cluster/test_{name}.py" for name in options.only] or ["test/cluster"]
-    command = [sys.executable, "-m", "pytest", *files, f"--device={options.device}", *options.rest]
-    with subprocess.Popen(command, cwd=ROOT) as pytest:
+    # A test spends a third of its time waiting. Tests of memory need a GPU to themselves.
+    workers = ["--numprocesses=2", "--dist=worksteal"] if options.device == "cpu" else []
+    command = [sys.executable, "-m", "pytest", *files, f"--device={options.device}", *workers]
+    # NumPy's idle threads spin on the cores that the servers need.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    command += options.rest
+    with subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True) as pytest:
         try:
             return pytest.wait() == 0
         except KeyboardInterrupt:
-            # Left to end by itself, pytest stops its servers. Ctrl-C has told it already.
-            if not os.isatty(0):
-                pytest.terminate()
+            # Each worker must be told, since one that pytest kills leaves its servers running.
+            os.killpg(pytest.pid, signal.SIGTERM)
             pytest.wait()
             raise
 
