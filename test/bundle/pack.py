@@ -4,7 +4,6 @@ Parts are compressed and unpacked side by side, and those that have not changed 
 """
 
 import hashlib
-import importlib.metadata
 import importlib.util
 import io
 import shutil
@@ -58,10 +57,6 @@ def python_files() -> Files:
             path = origin.parent if spec.submodule_search_locations else origin
             for part in (path, path.with_name(f"{name}.libs")):
                 files |= files_under(part, f"python/{part.name}")
-    # pytest finds a plugin through its metadata.
-    for record in importlib.metadata.files("pytest-xdist") or []:
-        if record.name in ("METADATA", "entry_points.txt"):
-            files[f"python/{record}"] = Path(record.locate())
     # Under another version of Python, a folder of these would be taken for the compiled module.
     return {name: path for name, path in files.items() if path.suffix != ".pxd"}
 

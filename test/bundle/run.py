@@ -100,6 +100,7 @@ def environment(folder: Path) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         # The host's plugins can take seconds to import.
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_PLUGINS": "xdist.plugin",
     }
     if (folder / "fashion").exists():
         variables["ANN_FASHION_DIR"] = str(folder / "fashion")
