@@ -71,11 +71,13 @@ def run_cases(driver: str, folder: Path, cases: list[str], device: str) -> bool:
 
 def run_cluster(options: argparse.Namespace) -> bool:
     files = [f"test/cluster/test_{name}.py" for name in options.only] or ["test/cluster"]
+    command = [sys.executable, "-m", "pytest", *files, f"--device={options.device}"]
+    environment = dict(os.environ)
     # A test spends a third of its time waiting. Tests of memory need a GPU to themselves.
-    workers = ["--numprocesses=2", "--dist=worksteal"] if options.device == "cpu" else []
-    command = [sys.executable, "-m", "pytest", *files, f"--device={options.device}", *workers]
-    # NumPy's idle threads spin on the cores that the servers need.
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    if options.device == "cpu":
+        command += ["--numprocesses=2", "--dist=worksteal"]
+        # NumPy's idle threads spin on the cores that the servers need.
+        environment["OPENBLAS_NUM_THREADS"] = "1"
     command += options.rest
     with subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True) as pytest:
         try:
