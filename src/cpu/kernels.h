@@ -102,14 +102,20 @@ typedef struct AnnKernels {
      */
     void (*scan_halves)(float *sums, const AnnCodeTile *tile, const uint16_t *tables,
                         const float *units);
-    /* Makes one of its tables, scaled to fit. Returns the unit, which a half of 1 stands for. */
+    /*
+     * Makes one of its tables, scaled to fit. Returns the unit, which a half of 1 stands for. NULL
+     * where there are no narrow tables at all.
+     */
     float (*narrow_scaled)(uint16_t *to, const float *from);
     /*
      * Like scan_halves, with entries of unit * (tables[s] - ANN_BYTE_ZERO). There is a table for
      * every byte of a row's words. NULL where it would be no faster.
      */
     void (*scan_bytes)(float *sums, const AnnCodeTile *tile, const uint8_t *tables, float unit);
-    /* Makes one of its tables from halves, which the factor brings within ANN_BYTE_PEAK. */
+    /*
+     * Makes one of its tables, in a form of its own, from halves that the factor brings within
+     * ANN_BYTE_PEAK. The first entry is always as it is.
+     */
     void (*round_to_bytes)(uint8_t *to, const uint16_t *from, float factor);
     /* A bit for each of 32 keys that is at most the limit. */
     uint32_t (*at_most)(const float *keys, float limit);

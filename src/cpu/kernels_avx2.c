@@ -12,6 +12,8 @@
 
 typedef __m256 Floats;
 typedef uint32_t Words __attribute__((vector_size(32)));
+typedef uint16_t Shorts __attribute__((vector_size(32)));
+typedef uint8_t Bytes __attribute__((vector_size(32)));
 
 INLINE Floats vec_repeat(float value)
 {
@@ -103,12 +105,109 @@ INLINE Floats vec_look_up(const float *entries, Words codes, uint32_t bits)
             _mm256_permutevar8x32_ps(_mm256_loadu_ps(entries), (__m256i)codes),
             _mm256_permutevar8x32_ps(_mm256_loadu_ps(entries + 8), (__m256i)codes),
             (Floats)(codes << 28));
-    return _mm256_i32gather_ps(entries, (__m256i)codes, sizeof(float));
+
+    /* On Zen 3 a gather takes half as long again. */
+    return (Floats){entries[codes[0]], entries[codes[1]], entries[codes[2]], entries[codes[3]],
+                    entries[codes[4]], entries[codes[5]], entries[codes[6]], entries[codes[7]]};
 }
 
 #include "cpu/kernels_simd.h"
 
 #include "cpu/kernels_pair.h"
+
+/*
+ * A shuffle looks up 16 entries, and gives zero for a negative code. So each row of 16 in a half of
+ * a table holds its XOR with the row before, and a code takes in all the rows up to its own.
+ */
+TARGET static void round_to_bytes(uint8_t *to, const uint16_t *from, float factor)
+{
+    __m128i before = _mm_setzero_si128();
+
+    for (size_t i = 0; i < 256; i += 16) {
+        __m128i shorts[2];
+
+        for (size_t half = 0; half < 2; half++)
+            vec_store_rounded((int16_t *)&shorts[half],
+                              vec_load_halves(from + i + half * LANES) * factor + ANN_BYTE_ZERO);
+
+        __m128i row = _mm_packus_epi16(shorts[0], shorts[1]);
+
+        _mm_storeu_si128((void *)(to + i), row ^ before);
+        before = i + 16 == 128 ? _mm_setzero_si128() : row;
+    }
+}
+
+INLINE Shorts look_up_bytes(const uint8_t *table, __m256i codes)
+{
+    Bytes places = (Bytes)codes & 127;
+    __m256i found[2] = {};
+
+#pragma GCC unroll 8
+    for (size_t i = 0; i < 128; i += 16, places -= 16)
+        for (size_t half = 0; half < 2; half++)
+            found[half] ^= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(
+                                                   (const void *)(table + half * 128 + i))),
+                                               (__m256i)places);
+    return (Shorts)_mm256_blendv_epi8(found[0], found[1], codes);
+}
+
+/* A vector for each subspace of a word. Row 8a + 4b + c goes to byte 16b + 4a + c. */
+INLINE void split_words(__m256i codes[4], const uint32_t *words)
+{
+    const Words by_subspace = {0x0C080400, 0x0D090501, 0x0E0A0602, 0x0F0B0703,
+                               0x0C080400, 0x0D090501, 0x0E0A0602, 0x0F0B0703};
+    __m256i rows[4];
+
+    for (size_t i = 0; i < 4; i++)
+        rows[i] =
+            _mm256_shuffle_epi8((__m256i)vec_load_words(words + i * LANES), (__m256i)by_subspace);
+
+    __m256i pairs[2][2] = {
+        {_mm256_unpacklo_epi32(rows[0], rows[1]), _mm256_unpacklo_epi32(rows[2], rows[3])},
+        {_mm256_unpackhi_epi32(rows[0], rows[1]), _mm256_unpackhi_epi32(rows[2], rows[3])}};
+
+    for (size_t i = 0; i < 2; i++) {
+        codes[2 * i] = _mm256_unpacklo_epi64(pairs[i][0], pairs[i][1]);
+        codes[2 * i + 1] = _mm256_unpackhi_epi64(pairs[i][0], pairs[i][1]);
+    }
+}
+
+/* One sum is of whole 16-bit lanes and one of their high bytes, to save masking the low ones. */
+TARGET static void sum_bytes(uint16_t to[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS],
+                             const AnnCodeTile *tile, const uint8_t *tables, size_t first_word,
+                             size_t end_word)
+{
+    Shorts wholes[ANN_TILE_GROUPS] = {}, highs[ANN_TILE_GROUPS] = {};
+
+    for (size_t word = first_word; word < end_word; word++) {
+        for (size_t g = 0; g < tile->n_groups; g++) {
+            __m256i codes[4];
+
+            split_words(codes, tile->groups[g] + word * ANN_PQ_GROUP_ROWS);
+            __builtin_prefetch(tile->next_groups[g] + word * ANN_PQ_GROUP_ROWS);
+            __builtin_prefetch(tile->next_groups[g] + word * ANN_PQ_GROUP_ROWS + 2 * LANES);
+#pragma GCC unroll 1
+            for (size_t s = 0; s < 4; s++) {
+                Shorts found = look_up_bytes(tables + (4 * word + s) * 256, codes[s]);
+
+                wholes[g] += found;
+                highs[g] += found >> 8;
+            }
+        }
+    }
+    for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
+        Shorts lows = wholes[g] - (highs[g] << 8);
+        Shorts first = __builtin_shufflevector(lows, highs[g], 0, 16, 1, 17, 8, 24, 9, 25, 2, 18, 3,
+                                               19, 10, 26, 11, 27);
+        Shorts second = __builtin_shufflevector(lows, highs[g], 4, 20, 5, 21, 12, 28, 13, 29, 6, 22,
+                                                7, 23, 14, 30, 15, 31);
+
+        memcpy(to[g], &first, sizeof(first));
+        memcpy(to[g] + ANN_PQ_GROUP_ROWS / 2, &second, sizeof(second));
+    }
+}
+
+#include "cpu/kernels_tables.h"
 
 const AnnKernels ann_kernels_avx2 = {
     .name = "AVX2",
@@ -126,6 +225,9 @@ const AnnKernels ann_kernels_avx2 = {
     .find_lowest = find_lowest,
     .accumulate = accumulate,
     .scan = scan,
+    .narrow_scaled = narrow_scaled,
+    .scan_bytes = scan_bytes,
+    .round_to_bytes = round_to_bytes,
     .at_most = at_most,
 };
 

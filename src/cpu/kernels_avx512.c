@@ -12,8 +12,6 @@
 #define QUERY_TILE 4
 #define STRIP_TILE 12
 #define HALVES_GROUPS 4
-/* Words whose looked-up bytes add up within 16 bits. */
-#define SHORT_SUM_WORDS 64
 
 typedef __m512 Floats;
 typedef uint32_t Words __attribute__((vector_size(64)));
@@ -171,20 +169,6 @@ TARGET static void scan_halves(float *to, const AnnCodeTile *tile, const uint16_
         sum_halves(to + first * ANN_PQ_GROUP_ROWS, tile, first, tables, units);
 }
 
-TARGET static float narrow_scaled(uint16_t *to, const float *from)
-{
-    Floats largest[2] = {vec_repeat(0x1p-100F), vec_repeat(0)};
-
-    for (size_t i = 0; i < 256 / LANES; i++)
-        largest[i % 2] = _mm512_max_ps(_mm512_abs_ps(vec_load(from + i * LANES)), largest[i % 2]);
-
-    float unit = _mm512_reduce_max_ps(_mm512_max_ps(largest[0], largest[1])) / ANN_SCALED_PEAK;
-
-    for (size_t i = 0; i < 256; i += LANES)
-        vec_store_halves(to + i, vec_load(from + i) * vec_repeat(1 / unit));
-    return unit;
-}
-
 /*
  * Looks up two subspaces for two groups, whose rows take the low and the high bytes of 16-bit
  * lanes. sums[0] adds up whole lanes and sums[1] their high bytes, to save masking the low ones.
@@ -208,41 +192,31 @@ VBMI_TARGET static inline void add_bytes(Shorts sums[2], const __m512i entries[8
     }
 }
 
-VBMI_TARGET static void scan_bytes(float *to, const AnnCodeTile *tile, const uint8_t *tables,
-                                   float unit)
+VBMI_TARGET static void sum_bytes(uint16_t to[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS],
+                                  const AnnCodeTile *tile, const uint8_t *tables, size_t first_word,
+                                  size_t end_word)
 {
-    size_t n_words = ann_pq_words(tile->pq_dim, 8);
-    int32_t totals[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS] = {};
+    Shorts sums[ANN_TILE_GROUPS] = {};
 
-    for (size_t first = 0; first < n_words; first += SHORT_SUM_WORDS) {
-        Shorts sums[ANN_TILE_GROUPS] = {};
-        uint16_t shorts[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS];
+    for (size_t pair = 2 * first_word; pair < 2 * end_word; pair++) {
+        __m512i entries[8], codes[ANN_TILE_GROUPS];
 
-        for (size_t pair = 2 * first; pair < 2 * ANN_MIN(first + SHORT_SUM_WORDS, n_words);
-             pair++) {
-            __m512i entries[8], codes[ANN_TILE_GROUPS];
-
-            for (size_t i = 0; i < 8; i++)
-                entries[i] = _mm512_loadu_si512(tables + pair * 512 + i * 64);
+        for (size_t i = 0; i < 8; i++)
+            entries[i] = _mm512_loadu_si512(tables + pair * 512 + i * 64);
 #pragma GCC unroll 8
-            for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
-                codes[g] = load_pairs(tile->groups[g] + pair / 2 * ANN_PQ_GROUP_ROWS, pair % 2);
-                __builtin_prefetch(tile->next_groups[g] + pair * LANES);
-                if (g % 2 == 1)
-                    add_bytes(sums + g - 1, entries, codes[g - 1], codes[g]);
-            }
+        for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
+            codes[g] = load_pairs(tile->groups[g] + pair / 2 * ANN_PQ_GROUP_ROWS, pair % 2);
+            __builtin_prefetch(tile->next_groups[g] + pair * LANES);
+            if (g % 2 == 1)
+                add_bytes(sums + g - 1, entries, codes[g - 1], codes[g]);
         }
-        for (size_t g = 0; g < ANN_TILE_GROUPS; g += 2)
-            sums[g] -= sums[g + 1] << 8;
-        memcpy(shorts, sums, sizeof(sums));
-        for (size_t g = 0; g < ANN_TILE_GROUPS; g++)
-            for (size_t r = 0; r < ANN_PQ_GROUP_ROWS; r++)
-                totals[g][r] += shorts[g][r];
     }
-    for (size_t g = 0; g < ANN_TILE_GROUPS; g++)
-        for (size_t r = 0; r < ANN_PQ_GROUP_ROWS; r++)
-            *to++ = unit * (float)(totals[g][r] - (int32_t)n_words * 4 * ANN_BYTE_ZERO);
+    for (size_t g = 0; g < ANN_TILE_GROUPS; g += 2)
+        sums[g] -= sums[g + 1] << 8;
+    memcpy(to, sums, sizeof(sums));
 }
+
+#include "cpu/kernels_tables.h"
 
 TARGET static void round_to_bytes(uint8_t *to, const uint16_t *from, float factor)
 {

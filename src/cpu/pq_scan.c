@@ -36,7 +36,7 @@ struct AnnPqScan {
     AnnPqQuery query;
     size_t n_words;
     float *tables;         /* NULL where halves will do */
-    uint16_t *half_tables; /* NULL where they will not, or are no faster */
+    uint16_t *half_tables; /* NULL where they will not; bytes are made from them */
     float *units;
     float screen_margin; /* how much a sum of halves may fall short */
     uint8_t *byte_tables;
@@ -83,10 +83,10 @@ static AnnPqScan *place_scan(const AnnPqQuery *query, char *scratch)
     scan->byte_tables = ann_cpu_take(&scratch, byte_tables_bytes(index));
     scan->best = ann_best_start(ann_cpu_take(&scratch, ann_best_bytes(k)), k);
     scan->units = ann_cpu_take(&scratch, index->pq_dim * sizeof(float));
-    if (!query->kernels->scan_halves || index->pq_bits != 8 ||
+    if (!query->kernels->narrow_scaled || index->pq_bits != 8 ||
         (exact ? k > index->n_rows / SCREENED_SHARE : query->probe->lut_dtype == ANN_DTYPE_FP32))
         scan->half_tables = nullptr;
-    else if (!exact)
+    else if (!exact && query->kernels->scan_halves)
         scan->tables = nullptr;
     return scan;
 }
@@ -272,11 +272,12 @@ static bool screen_by_bytes(AnnPqScan *scan, const AnnCodeTile *tile)
 
 static void scan_finely(AnnPqScan *scan, const AnnCodeTile *tile)
 {
-    bool is_screening = scan->tables && scan->half_tables;
+    bool use_halves = scan->half_tables && scan->query.kernels->scan_halves;
+    bool is_screening = scan->tables && use_halves;
     alignas(64) float sums[TILE_ROWS];
     Piece close[ANN_TILE_GROUPS];
 
-    sum_tile(scan, sums, tile, scan->half_tables != nullptr);
+    sum_tile(scan, sums, tile, use_halves);
     find_close(scan, close, sums, tile->n_groups, is_screening ? scan->screen_margin : 0);
     for (size_t g = 0; g < tile->n_groups; g++) {
         if (is_screening)
