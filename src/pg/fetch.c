@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "executor/executor.h"
 #include "utils/snapmgr.h"
 
@@ -48,6 +49,19 @@ bool ann_fetcher_seems_visible(const AnnFetcher *fetcher, const ItemPointerData 
     return fetcher->visible_ends[block % ANN_VISIBLE_PAGES] == block + 1;
 }
 
+static uint32 place_row(const ItemPointerData *tid)
+{
+    return (ItemPointerGetBlockNumberNoCheck(tid) * MaxHeapTuplesPerPage + tid->ip_posid) %
+           ANN_KNOWN_ROWS;
+}
+
+Datum ann_fetcher_known_value(const AnnFetcher *fetcher, const ItemPointerData *tid)
+{
+    const AnnKnownRow *row = &fetcher->known_rows[place_row(tid)];
+
+    return memcmp(&row->tid, tid, sizeof(*tid)) == 0 ? PointerGetDatum(row->pointer) : 0;
+}
+
 bool ann_fetcher_is_intact(AnnFetcher *fetcher)
 {
     TupleTableSlot *slot = fetcher->slot;
@@ -94,6 +108,18 @@ static Datum find_stored_value(const AnnFetcher *fetcher, Page page, OffsetNumbe
     return is_null ? 0 : value;
 }
 
+/* The page must be locked. A standby's pages are marked for the primary's snapshots, not its own.
+ */
+static void remember_value(AnnFetcher *fetcher, Page page, const ItemPointerData *tid, Datum value)
+{
+    AnnKnownRow *row = &fetcher->known_rows[place_row(tid)];
+
+    if (PageIsAllVisible(page) && !TransactionStartedDuringRecovery()) {
+        row->tid = *tid;
+        memcpy(row->pointer, DatumGetPointer(value), sizeof(row->pointer));
+    }
+}
+
 void ann_fetcher_prefetch(AnnFetcher *fetcher, const ItemPointerData *tids, const bool *needs_value,
                           uint32 count)
 {
@@ -117,10 +143,12 @@ void ann_fetcher_prefetch(AnnFetcher *fetcher, const ItemPointerData *tids, cons
 
         Datum value = find_stored_value(fetcher, BufferGetPage(buffers[i]), tids[i].ip_posid);
 
-        if (value && ann_toast_pointer(value, &pointers[n_pointers]))
+        if (value && ann_toast_pointer(value, &pointers[n_pointers])) {
+            remember_value(fetcher, BufferGetPage(buffers[i]), &tids[i], value);
             n_pointers++;
-        else if (value)
+        } else if (value) {
             ann_prefetch_bytes(DatumGetPointer(value), VARSIZE_ANY(DatumGetPointer(value)));
+        }
         UnlockReleaseBuffer(buffers[i]);
     }
     /* cppcheck-suppress uninitvar ; an empty array is not read */

@@ -2,12 +2,21 @@
 #ifndef ANN_FETCH_H
 #define ANN_FETCH_H
 
+#include "access/detoast.h"
 #include "access/tableam.h"
 #include "nodes/execnodes.h"
 
 #include "pg/toast.h"
 
 #define ANN_VISIBLE_PAGES 256
+/* Well above a group's size, since rows that collide are found again. */
+#define ANN_KNOWN_ROWS 251
+
+/* A row that every snapshot sees, and the pointer to its TOASTed value. */
+typedef struct AnnKnownRow {
+    ItemPointerData tid;
+    char pointer[TOAST_POINTER_SIZE];
+} AnnKnownRow;
 
 typedef struct AnnFetcher {
     TupleTableSlot *slot; /* the row last found */
@@ -18,6 +27,7 @@ typedef struct AnnFetcher {
     ExprContext *expression_context;
     /* One more than the numbers of some pages that were peeked at, and were all visible. */
     BlockNumber visible_ends[ANN_VISIBLE_PAGES];
+    AnnKnownRow known_rows[ANN_KNOWN_ROWS];
 } AnnFetcher;
 
 AnnFetcher *ann_fetcher_open(Relation table, Relation index);
@@ -28,6 +38,11 @@ AnnFetcher *ann_fetcher_open(Relation table, Relation index);
 bool ann_fetcher_find(AnnFetcher *fetcher, const ItemPointerData *tid, Snapshot snapshot);
 /* A hint from prefetching that every snapshot sees that page's rows. This one may be gone. */
 bool ann_fetcher_seems_visible(const AnnFetcher *fetcher, const ItemPointerData *tid);
+/*
+ * The value of a row that prefetching proved visible, or 0. That holds for a snapshot taken before
+ * then, which also keeps the value from VACUUM.
+ */
+Datum ann_fetcher_known_value(const AnnFetcher *fetcher, const ItemPointerData *tid);
 /* Whether a dead row last found still has its TOASTed values. */
 bool ann_fetcher_is_intact(AnnFetcher *fetcher);
 /* The value in the row last found, perhaps TOASTed. Lasts until the next call. */

@@ -66,6 +66,21 @@ def test_entries_that_move_after_they_were_found(cluster, db):
     assert found == expected
 
 
+def test_values_that_change_after_their_pages_were_all_visible(cluster, db):
+    items = Items(db, "gpu_flat").create(ROWS).index()
+    db.execute("VACUUM items")
+    with items.through_index(DISTANCES), cluster.connect(db.info.dbname) as other:
+        expected = db.execute(DISTANCES).fetchall()
+        with db.transaction():
+            db.execute(f"DECLARE rest CURSOR FOR {DISTANCES}")
+            found = db.execute("FETCH 2 FROM rest").fetchall()
+            other.execute("UPDATE items SET v = v + v WHERE id > 0")
+            other.execute("VACUUM (TRUNCATE off) items")
+            found += db.execute("FETCH ALL FROM rest").fetchall()
+    assert found == expected
+    assert_reads_every_vector(items)
+
+
 def test_rows_of_every_form(db, method):
     items = Items(db, method).create(ROWS[:2200])
     db.execute("ALTER TABLE items ALTER v SET STORAGE plain")

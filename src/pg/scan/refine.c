@@ -70,6 +70,16 @@ static bool passes_filter(AnnScan *scan)
     return false;
 }
 
+static void measure(AnnScan *scan, AnnRow *row, Datum value)
+{
+    const AnnVector *vector = ann_toast_read(scan->fetcher->toast, value, false);
+
+    row->is_settled = true;
+    row->lower = row->upper = DatumGetFloat8(FunctionCall2(&scan->distance, PointerGetDatum(vector),
+                                                           PointerGetDatum(scan->search.query)));
+    scan->guide->stats.n_refined++;
+}
+
 static void settle(AnnScan *scan, AnnRow *row)
 {
     const AnnVector *query = scan->search.query;
@@ -77,18 +87,20 @@ static void settle(AnnScan *scan, AnnRow *row)
 
     row->is_settled = true;
     row->is_null = !query || row->is_null;
-    if (row->is_null)
-        return;
-
-    const AnnVector *vector = ann_toast_read(scan->fetcher->toast, value, false);
-
-    row->lower = row->upper = DatumGetFloat8(
-        FunctionCall2(&scan->distance, PointerGetDatum(vector), PointerGetDatum(query)));
-    scan->guide->stats.n_refined++;
+    if (!row->is_null)
+        measure(scan, row, value);
 }
 
 bool ann_row_check(AnnScan *scan, AnnRow *row, bool settles)
 {
+    Datum known = settles && scan->search.query && !scan->conditions->filter
+                      ? ann_fetcher_known_value(ann_row_fetcher(scan), &row->tid)
+                      : 0;
+
+    if (known) {
+        measure(scan, row, known);
+        return true;
+    }
     if (!find(scan, row) || !passes_filter(scan))
         return false;
     if (settles)
