@@ -45,4 +45,5 @@ def measure(cluster: Cluster, metric: str, true_ids: truth.Ids, count: int) -> B
             connection.execute(f"SELECT id, array({nearest}) FROM queries q WHERE id < {judged}")
         )
         recall = truth.recall(np.array([found[i] for i in range(judged)]), true_ids[:judged])
-        return BatchResult(recall, *map(queries_per_second, (0, 0, core_count() - 1)))
+        workers = core_count() - 1
+        return BatchResult(recall, *map(queries_per_second, (0, 0, workers, workers)))

@@ -96,7 +96,7 @@ def batches_table(run: Run) -> str:
         recall, *speeds = astuple(result)
         return [method, f"{recall:.4f}", *map(number, speeds)]
 
-    headings = ["one statement", "recall", "queries/s", "repeated", "with parallel workers"]
+    headings = ["one statement", "recall", "queries/s", "repeated", "with workers", "repeated"]
     return table(headings, [row(*item) for item in run.batches.items()])
 
 

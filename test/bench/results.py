@@ -46,6 +46,7 @@ class BatchResult:
     queries_per_second: float
     repeated_queries_per_second: float  # the backend has by then mapped the buffers that it reads
     parallel_queries_per_second: float
+    repeated_parallel_queries_per_second: float  # the engine has by then a queue for each worker
 
 
 @dataclass
