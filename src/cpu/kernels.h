@@ -102,10 +102,7 @@ typedef struct AnnKernels {
      */
     void (*scan_halves)(float *sums, const AnnCodeTile *tile, const uint16_t *tables,
                         const float *units);
-    /*
-     * Makes one of its tables, scaled to fit. Returns the unit, which a half of 1 stands for. NULL
-     * where there are no narrow tables at all.
-     */
+    /* Makes a table of halves, scaled to fit. Returns the unit, which a half of 1 stands for. */
     float (*narrow_scaled)(uint16_t *to, const float *from);
     /*
      * Like scan_halves, with entries of unit * (tables[s] - ANN_BYTE_ZERO). There is a table for

@@ -67,6 +67,12 @@ size_t ann_pq_scan_bytes(const AnnIvfPq *index, const AnnBatch *batch)
            ann_best_bytes(ANN_MIN(batch->k, index->n_rows)) + index->pq_dim * sizeof(float);
 }
 
+static bool suits_bytes(const AnnPqScan *scan, size_t n_rows)
+{
+    return scan->query.kernels->scan_bytes &&
+           n_rows >= BYTE_SCREEN_ROWS + BYTE_SCREEN_SHARE * scan->best.k;
+}
+
 static AnnPqScan *place_scan(const AnnPqQuery *query, char *scratch)
 {
     const AnnIvfPq *index = query->index;
@@ -83,7 +89,7 @@ static AnnPqScan *place_scan(const AnnPqQuery *query, char *scratch)
     scan->byte_tables = ann_cpu_take(&scratch, byte_tables_bytes(index));
     scan->best = ann_best_start(ann_cpu_take(&scratch, ann_best_bytes(k)), k);
     scan->units = ann_cpu_take(&scratch, index->pq_dim * sizeof(float));
-    if (!query->kernels->narrow_scaled || index->pq_bits != 8 ||
+    if (!(query->kernels->scan_halves || suits_bytes(scan, query->n_rows)) || index->pq_bits != 8 ||
         (exact ? k > index->n_rows / SCREENED_SHARE : query->probe->lut_dtype == ANN_DTYPE_FP32))
         scan->half_tables = nullptr;
     else if (!exact && query->kernels->scan_halves)
@@ -123,8 +129,7 @@ static void fill_byte_tables(AnnPqScan *scan, size_t n_rows)
     float largest = 0;
 
     scan->byte_unit = 0;
-    if (!scan->half_tables || !scan->query.kernels->scan_bytes ||
-        n_rows < BYTE_SCREEN_ROWS + BYTE_SCREEN_SHARE * scan->best.k)
+    if (!scan->half_tables || !suits_bytes(scan, n_rows))
         return;
     for (size_t s = 0; s < index->pq_dim; s++)
         largest = ANN_MAX(largest, scan->units[s]);
