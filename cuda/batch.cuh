@@ -70,15 +70,17 @@ static inline void ann_deliver_hits(const AnnBatch *batch, const AnnPass *pass)
 template <typename Search>
 static uint32_t ann_pass_size(Search search, uint32_t n_queries, size_t staged_bytes)
 {
-    AnnArena arena = {};
+    size_t most = ANN_MAX(ANN_MIN(ANN_STAGING_BYTES / staged_bytes, ANN_PASS_QUERIES), 1);
 
-    search.pass.n_queries = 1;
-    lay_out(&search, &arena);
+    for (size_t n_passes = ANN_DIV_CEIL(n_queries, most);;) {
+        AnnArena arena = {};
 
-    size_t most = ANN_MIN(ANN_SCRATCH_BYTES / arena.bytes, ANN_STAGING_BYTES / staged_bytes);
-    size_t n_passes = ANN_DIV_CEIL(n_queries, ANN_MAX(ANN_MIN(most, ANN_PASS_QUERIES), 1));
-
-    return ANN_DIV_CEIL(n_queries, n_passes);
+        search.pass.n_queries = ANN_DIV_CEIL(n_queries, n_passes);
+        lay_out(&search, &arena);
+        if (arena.bytes <= ANN_SCRATCH_BYTES || search.pass.n_queries == 1)
+            return search.pass.n_queries;
+        n_passes = ANN_DIV_CEIL(n_passes * arena.bytes, ANN_SCRATCH_BYTES);
+    }
 }
 
 template <typename Search>

@@ -218,15 +218,7 @@ static __device__ __forceinline__ float sum_banked_run(const Entry *table, Run<8
 {
     constexpr uint32_t CODE_BYTES = ANN_RUN_CODES * sizeof(float);
 
-#pragma unroll
-    for (uint32_t apart = 1; apart < 8; apart *= 2) {
-        Run<8> before = run;
-
-#pragma unroll
-        for (uint32_t word = 0; word < 8; word++)
-            run.words[word] =
-                ann_lane() / 4 & apart ? before.words[word ^ apart] : before.words[word];
-    }
+    ann_untwist(run.words, ann_lane() / 4, 1);
     return sum_tree<ANN_RUN_CODES>(0, [&](uint32_t i) {
         uint32_t subspace = i ^ ann_lane();
         /* One instruction picks the byte, scales it and adds the bank. */
@@ -277,12 +269,10 @@ static __device__ RowContext load_context(const AnnPqSearch &search, AnnPqSlot s
 {
     const AnnIvfPq &index = search.index;
     uint32_t row = slot.group * ANN_PQ_GROUP_ROWS + ann_lane();
-    uint32_t present = min(row, index.n_rows - 1);
-    uint32_t start = index.list_starts[slot.list], end = index.list_starts[slot.list + 1];
 
-    return {!ann_row_is_dead(search.pass, present) && row >= start && row < end,
+    return {ann_pq_row_is_live(search, slot.list, row),
             search.list_scores[own_query(search) * index.n_lists + slot.list],
-            index.terms[present]};
+            index.terms[min(row, index.n_rows - 1)]};
 }
 
 static __device__ uint32_t row_key(const AnnPqSearch &search, uint32_t list, RowContext row,
@@ -373,7 +363,7 @@ static __global__ void __launch_bounds__(SCAN_THREADS, 2)
 static uint32_t blocks_per_query(const AnnQueue *queue, const AnnPqSearch &search)
 {
     uint32_t n = search.pass.n_queries;
-    uint32_t per_multiprocessor = n == 1 ? 1 : n < 32 ? 2 : 8;
+    uint32_t per_multiprocessor = n == 1 ? 1 : n < 32 || ann_pq_is_screened(search) ? 2 : 8;
     uint32_t blocks = ann_cuda_device(queue)->n_multiprocessors * per_multiprocessor / n;
 
     if (search.table_entries == 0)

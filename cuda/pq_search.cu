@@ -28,7 +28,7 @@ static __global__ void load_queries_kernel(AnnPqSearch search)
     }
     norm2 = ann_block_sum(norm2);
     if (threadIdx.x == 0)
-        search.states[query] = {ann_root_above(norm2), 0, 0};
+        search.states[query] = {ann_root_above(norm2), 0, 0, 0};
 }
 
 /* Rows of a matrix that meet the same run of each query's inputs. */
@@ -154,15 +154,6 @@ static void launch_project(AnnQueue *queue, const AnnPqSearch &search)
                      search);
 }
 
-/* The groups that hold a list's rows, as the first and the number of them. */
-static __device__ uint2 list_groups(const AnnIvfPq &index, uint32_t list)
-{
-    uint32_t start = index.list_starts[list], end = index.list_starts[list + 1];
-    uint32_t first = start / ANN_PQ_GROUP_ROWS;
-
-    return {first, start < end ? (end - 1) / ANN_PQ_GROUP_ROWS + 1 - first : 0};
-}
-
 /* Admits the lists to probe. */
 template <typename Source>
 static __device__ uint64_t probe_threshold(const AnnPqSearch &search, size_t query, Source lists)
@@ -185,7 +176,19 @@ static __device__ uint64_t probe_threshold(const AnnPqSearch &search, size_t que
     return ann_radix_threshold(lists, n_lists, count, 0);
 }
 
-/* Chooses the lists to probe and writes their slots. Each thread takes a run of lists. */
+static __device__ void join_screen(const AnnPqSearch &search, AnnPqProber prober, uint32_t probe,
+                                   uint32_t list)
+{
+    const AnnPqScreen &screen = search.screen;
+    uint32_t place = atomicAdd(&screen.n_probers[list], 1);
+
+    screen.lists[(size_t)prober.query * search.max_probes + probe] = list;
+    screen.probers[(size_t)list * search.pass.n_queries + place] = prober;
+    if (place % ANN_SCREEN_QUERIES == 0)
+        screen.tiles[atomicAdd(ann_pq_tile_count(search), 1)] = {list, place};
+}
+
+/* Chooses the lists to probe and numbers their slots. Each thread takes a run of lists. */
 static __device__ void plan_slots(const AnnPqSearch &search, size_t query)
 {
     const AnnIvfPq &index = search.index;
@@ -201,17 +204,21 @@ static __device__ void plan_slots(const AnnPqSearch &search, size_t query)
     for (uint32_t list = first; list < end; list++)
         if (lists(list) <= threshold) {
             probe++;
-            slot += list_groups(index, list).y;
+            slot += ann_pq_list_groups(index, list).y;
         }
     probe = ann_block_prefix(probe);
     slot = ann_block_prefix(slot);
     for (uint32_t list = first; list < end; list++)
         if (lists(list) <= threshold) {
-            uint2 groups = list_groups(index, list);
+            uint2 groups = ann_pq_list_groups(index, list);
 
+            if (ann_pq_is_screened(search))
+                join_screen(search, {(uint32_t)query, slot}, probe, list);
+            else
+                for (uint32_t i = 0; i < groups.y; i++)
+                    slots[slot + i] = {groups.x + i, list};
             first_slots[probe++] = slot;
-            for (uint32_t i = 0; i < groups.y; i++)
-                slots[slot++] = {groups.x + i, list};
+            slot += groups.y;
         }
     if (ann_warp() == ANN_SELECT_THREADS / ANN_WARP - 1) {
         probe = __shfl_sync(ANN_ALL_LANES, probe, ANN_WARP - 1);
@@ -316,6 +323,8 @@ static void lay_out(AnnPqSearch *search, AnnArena *arena)
     search->keys = ann_arena_take<uint32_t>(arena, n * search->max_slots * ANN_PQ_GROUP_ROWS);
     search->slot_overflow = ann_arena_take<uint64_t>(arena, n_overflow);
     search->row_overflow = ann_arena_take<uint64_t>(arena, n_overflow);
+    if (ann_pq_is_screened(*search))
+        ann_pq_lay_out_screen(search, arena);
 }
 
 static void launch_search(AnnQueue *queue, const AnnPqSearch &search)
@@ -324,12 +333,17 @@ static void launch_search(AnnQueue *queue, const AnnPqSearch &search)
     uint32_t table_blocks =
         ANN_DIV_CEIL(n, TABLE_QUERIES) * ANN_DIV_CEIL(search.table_entries, ANN_SELECT_THREADS);
 
+    if (ann_pq_is_screened(search))
+        ann_cuda_zero(queue, search.screen.n_probers,
+                      (search.index.n_lists + 1) * sizeof(uint32_t));
     ann_launch(queue, load_queries_kernel, {n, LOAD_THREADS}, search);
     if (n <= 2)
         launch_project<1, 1>(queue, search);
     else
         launch_project<4, 8>(queue, search);
     ann_launch_early(queue, prepare_kernel, {n + table_blocks, ANN_SELECT_THREADS}, search);
+    if (ann_pq_is_screened(search))
+        ann_pq_launch_screen(queue, search);
     ann_pq_launch_scan(queue, search);
     ann_launch_early(queue, pq_hits_kernel, {n, ann_select_threads(n, search.pass.k)}, search);
 }
@@ -365,5 +379,6 @@ AnnStatus ann_cuda_pq_search(AnnQueue *queue, const AnnIvfPq *index, const AnnPr
 
     /* Each list can reach into one more group at either end. */
     search.max_slots = most_rows / ANN_PQ_GROUP_ROWS + 2 * n_probes;
+    ann_pq_plan_screen(&search, batch);
     return ann_run_batch(queue, search, batch, index->dims, most_rows);
 }

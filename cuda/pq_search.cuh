@@ -49,7 +49,35 @@ struct __align__(8) AnnPqSlot {
 struct __align__(16) AnnPqQuery {
     float norm;
     float table_peak; /* the largest magnitude in its table */
+    float screen_scale;
     uint32_t n_slots;
+};
+
+constexpr uint32_t ANN_SCREEN_QUERIES = 64;
+
+/* A query that probes a list. */
+struct __align__(8) AnnPqProber {
+    uint32_t query;
+    uint32_t first_slot;
+};
+
+/* Up to ANN_SCREEN_QUERIES of a list's probers. */
+struct __align__(8) AnnPqTile {
+    uint32_t list;
+    uint32_t first;
+};
+
+/* Halves are scaled into range, and padded to a width of whole lines. */
+struct AnnPqScreen {
+    uint32_t max_slots;   /* before the screen; zero where there is none */
+    uint16_t *codebooks;  /* [lines][256][halves of a line] */
+    float *book_scales;   /* for each subspace */
+    uint16_t *queries;    /* [n_queries][width] */
+    uint32_t *lists;      /* [n_queries][max_probes] */
+    uint32_t *n_probers;  /* [n_lists], and then the number of tiles */
+    AnnPqProber *probers; /* [n_lists][n_queries] */
+    AnnPqTile *tiles;
+    uint32_t *minima; /* [n_queries][max_slots] */
 };
 
 struct AnnPqSearch {
@@ -71,7 +99,58 @@ struct AnnPqSearch {
     uint32_t *keys;        /* [n_queries][max_slots][ANN_PQ_GROUP_ROWS] */
     uint64_t *slot_overflow;
     uint64_t *row_overflow;
+    AnnPqScreen screen;
 };
+
+/* The groups that hold a list's rows, as the first and the number of them. */
+static inline __device__ uint2 ann_pq_list_groups(const AnnIvfPq &index, uint32_t list)
+{
+    uint32_t start = index.list_starts[list], end = index.list_starts[list + 1];
+    uint32_t first = start / ANN_PQ_GROUP_ROWS;
+
+    return {first, start < end ? (end - 1) / ANN_PQ_GROUP_ROWS + 1 - first : 0};
+}
+
+/* For any row of the list's groups. */
+static inline __device__ bool ann_pq_row_is_live(const AnnPqSearch &search, uint32_t list,
+                                                 uint32_t row)
+{
+    uint32_t start = search.index.list_starts[list], end = search.index.list_starts[list + 1];
+
+    return !ann_row_is_dead(search.pass, row) && row >= start && row < end;
+}
+
+/* Word i becomes word i ^ twist, in registers. The twist is a multiple of the unit. */
+static __device__ __forceinline__ void ann_untwist(uint32_t (&words)[8], uint32_t twist,
+                                                   uint32_t unit)
+{
+#pragma unroll
+    for (uint32_t apart = unit; apart < 8; apart *= 2)
+#pragma unroll
+        for (uint32_t i = 0; i < 8; i++)
+            if (!(i & apart)) {
+                uint32_t low = words[i], high = words[i + apart];
+
+                words[i] = twist & apart ? high : low;
+                words[i + apart] = twist & apart ? low : high;
+            }
+}
+
+static inline __host__ __device__ bool ann_pq_is_screened(const AnnPqSearch &search)
+{
+    return search.screen.max_slots > 0;
+}
+
+static inline __device__ uint32_t *ann_pq_tile_count(const AnnPqSearch &search)
+{
+    return search.screen.n_probers + search.index.n_lists;
+}
+
+/* Gives the search a screen, and fewer slots, if that would save time. */
+void ann_pq_plan_screen(AnnPqSearch *search, const AnnBatch *batch);
+void ann_pq_lay_out_screen(AnnPqSearch *search, AnnArena *arena);
+/* Fills slots with the best of each query's, from its lists and their probers and tiles. */
+void ann_pq_launch_screen(AnnQueue *queue, const AnnPqSearch &search);
 
 /* Fills keys and minima, from everything above them. */
 void ann_pq_launch_scan(AnnQueue *queue, const AnnPqSearch &search);

@@ -68,6 +68,18 @@ static const PqCase cases[] = {
     {"ties", {20000, 8, 3, 4, 4, 0, SUBSPACE, DATA_TIES}, 3, 50, 3, 10, 0},
     {"stretched", {900, 8, 60, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 40, 900, 3, 10, 1.5F},
     {"stretched list codebooks", {900, 8, 60, 4, 4, 8, CLUSTER, DATA_NORMAL}, 40, 900, 9, 0, 4},
+    /* Batches that a GPU screens. */
+    {"screened pairs", {5000, 70, 20, 35, 8, 70, SUBSPACE, DATA_NORMAL}, 90, 5, 16, 10, 0},
+    {"screened fours", {4500, 150, 5, 38, 8, 0, SUBSPACE, DATA_NORMAL}, 32, 10, 4, 0, 0},
+    {"screened eights", {4000, 135, 30, 17, 8, 40, SUBSPACE, DATA_NORMAL}, 33, 1, 22, 90, 0},
+    {"screened long list", {20000, 8, 1, 4, 8, 0, SUBSPACE, DATA_NORMAL}, 32, 100, 1, 10, 0},
+    {"screened, stretched", {9000, 8, 60, 4, 8, 8, SUBSPACE, DATA_NORMAL}, 40, 5, 20, 10, 3},
+    {"screened passes", {3000, 4, 200, 2, 8, 0, SUBSPACE, DATA_NORMAL}, 2049, 1, 190, 10, 0},
+    {"screened ties", {9000, 8, 3, 4, 8, 0, SUBSPACE, DATA_TIES}, 32, 20, 3, 70, 0},
+    {"screened, huge", {6000, 8, 4, 4, 8, 8, SUBSPACE, DATA_HUGE}, 32, 5, 4, 0, 0},
+    {"screened, tiny", {6000, 8, 4, 4, 8, 8, SUBSPACE, DATA_TINY}, 32, 5, 4, 0, 0},
+    {"screened, vanishing", {6000, 8, 4, 4, 8, 8, SUBSPACE, DATA_VANISHING}, 32, 5, 4, 0, 0},
+    {"screened, uneven", {6000, 8, 4, 4, 8, 8, SUBSPACE, DATA_UNEVEN}, 32, 5, 4, 0, 0},
 };
 
 static const AnnProbe precisions[] = {
