@@ -233,7 +233,8 @@ typedef struct AnnProbe {
     /*
      * The least precision allowed for lookup tables and for their sums. Narrow tables are scaled
      * for each query, so no data overflows them. The device resolves ANN_DTYPE_AUTO to the fastest
-     * type that is at least fp16 for tables, and to fp32 for sums.
+     * type that is at least fp16 for tables, and to fp32 for sums. Unless tables are fp32, it may
+     * first rule rows out by products of halves.
      */
     AnnDtype lut_dtype;
     AnnDtype distance_dtype;
