@@ -185,7 +185,8 @@ TARGET static void sum_bytes(uint16_t to[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS],
 
             split_words(codes, tile->groups[g] + word * ANN_PQ_GROUP_ROWS);
             __builtin_prefetch(tile->next_groups[g] + word * ANN_PQ_GROUP_ROWS);
-            __builtin_prefetch(tile->next_groups[g] + word * ANN_PQ_GROUP_ROWS + 2 * LANES);
+            __builtin_prefetch(tile->next_groups[g] + word * ANN_PQ_GROUP_ROWS +
+                               ANN_PQ_GROUP_ROWS / 2);
 #pragma GCC unroll 1
             for (size_t s = 0; s < 4; s++) {
                 Shorts found = look_up_bytes(tables + (4 * word + s) * 256, codes[s]);
