@@ -52,32 +52,33 @@ def test_root_that_splits_after_it_was_cached(cluster, db):
     assert assert_reads_every_vector(items) < len(ROWS) / 5
 
 
-def test_entries_that_move_after_they_were_found(cluster, db):
-    """The cursor has found its next rows' entries when VACUUM shifts them within their pages."""
-    items = Items(db, "gpu_flat").create(ROWS).index()
-    db.execute("DELETE FROM items WHERE mod(id, 2) = 1")
+def assert_cursor_outlasts(cluster, items, *statements):
+    """Another session runs the statements once the cursor has given two rows."""
+    db = items.db
     with items.through_index(DISTANCES), cluster.connect(db.info.dbname) as other:
         expected = db.execute(DISTANCES).fetchall()
         with db.transaction():
             db.execute(f"DECLARE rest CURSOR FOR {DISTANCES}")
             found = db.execute("FETCH 2 FROM rest").fetchall()
-            other.execute("VACUUM (INDEX_CLEANUP on, TRUNCATE off) items")
+            for statement in statements:
+                other.execute(statement)
             found += db.execute("FETCH ALL FROM rest").fetchall()
     assert found == expected
+
+
+def test_entries_that_move_after_they_were_found(cluster, db):
+    """The cursor has found its next rows' entries when VACUUM shifts them within their pages."""
+    items = Items(db, "gpu_flat").create(ROWS).index()
+    db.execute("DELETE FROM items WHERE mod(id, 2) = 1")
+    assert_cursor_outlasts(cluster, items, "VACUUM (INDEX_CLEANUP on, TRUNCATE off) items")
 
 
 def test_values_that_change_after_their_pages_were_all_visible(cluster, db):
     items = Items(db, "gpu_flat").create(ROWS).index()
     db.execute("VACUUM items")
-    with items.through_index(DISTANCES), cluster.connect(db.info.dbname) as other:
-        expected = db.execute(DISTANCES).fetchall()
-        with db.transaction():
-            db.execute(f"DECLARE rest CURSOR FOR {DISTANCES}")
-            found = db.execute("FETCH 2 FROM rest").fetchall()
-            other.execute("UPDATE items SET v = v + v WHERE id > 0")
-            other.execute("VACUUM (TRUNCATE off) items")
-            found += db.execute("FETCH ALL FROM rest").fetchall()
-    assert found == expected
+    assert_cursor_outlasts(
+        cluster, items, "UPDATE items SET v = v + v WHERE id > 0", "VACUUM (TRUNCATE off) items"
+    )
     assert_reads_every_vector(items)
 
 
