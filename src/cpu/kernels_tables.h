@@ -1,5 +1,4 @@
-/* Narrow lookup tables for any vector width. A level's file defines sum_bytes() and then includes
- * it. */
+/* Narrow lookup tables for any vector width, included after a level's own sum_bytes(). */
 
 /* Words whose looked-up bytes add up within 16 bits. */
 #define SHORT_SUM_WORDS 64

@@ -108,8 +108,7 @@ static Datum find_stored_value(const AnnFetcher *fetcher, Page page, OffsetNumbe
     return is_null ? 0 : value;
 }
 
-/* The page must be locked. A standby's pages are marked for the primary's snapshots, not its own.
- */
+/* The page must be locked. A standby's pages are marked for the primary's snapshots. */
 static void remember_value(AnnFetcher *fetcher, Page page, const ItemPointerData *tid, Datum value)
 {
     AnnKnownRow *row = &fetcher->known_rows[place_row(tid)];
