@@ -10,9 +10,9 @@
 #define ROW_TILE 4
 #define POINT_VECTORS 4
 #define GROUP_VECTORS (ANN_PQ_GROUP_ROWS / LANES)
-/* Of a scattered row, so much is fetched at once, and so far ahead. More at once would stall. */
-#define HEAD_BYTES 512
-#define LEAD_BYTES 6144
+/* Memory serves many scattered rows side by side faster than a few in bursts. */
+#define SCATTERED_TILE 8
+#define LEAD_ROWS 24
 
 INLINE Floats vec_load(const float *from)
 {
@@ -208,26 +208,30 @@ INLINE Floats load_codes(AnnEncoding encoding, const char *codes, size_t i)
     return vec_load_halves((const uint16_t *)codes + i);
 }
 
-/* What lies past the heads of the next tile's rows is fetched while these are summed. */
+/* Meanwhile it fetches the next tile's rows, a line of each in turn, from their second on. */
 INLINE void sum_tile(float *to, const float *query, const AnnFlat *flat, bool is_l1,
-                     const uint32_t rows[2 * ROW_TILE])
+                     const uint32_t rows[2 * SCATTERED_TILE])
 {
     size_t width = ann_flat_width(flat);
     size_t code_bits = flat->encoding == ANN_ENCODING_HALVES  ? 16
                        : flat->encoding == ANN_ENCODING_BYTES ? 8
                                                               : 1;
-    const char *codes[2 * ROW_TILE];
-    Floats sums[ROW_TILE] = {};
+    const char *codes[2 * SCATTERED_TILE];
+    Floats sums[SCATTERED_TILE] = {};
 
-    for (size_t r = 0; r < 2 * (size_t)ROW_TILE; r++)
+    for (size_t r = 0; r < 2 * (size_t)SCATTERED_TILE; r++)
         codes[r] = ann_flat_row(flat, rows[r]);
     for (size_t i = 0; i < width; i += LANES) {
-#pragma GCC unroll 4
-        for (size_t r = 0; r < ROW_TILE; r++) {
+        size_t ahead = ANN_MIN(i * code_bits / 8 + ANN_CACHE_LINE_BYTES, width * code_bits / 8 - 1);
+
+        if (i * code_bits / 8 % ANN_CACHE_LINE_BYTES == 0)
+#pragma GCC unroll 8
+            for (size_t r = 0; r < SCATTERED_TILE; r++)
+                __builtin_prefetch(codes[SCATTERED_TILE + r] + ahead);
+#pragma GCC unroll 8
+        for (size_t r = 0; r < SCATTERED_TILE; r++) {
             Floats row = load_codes(flat->encoding, codes[r], i);
 
-            if (i * code_bits / 8 >= HEAD_BYTES)
-                __builtin_prefetch(codes[ROW_TILE + r] + i * code_bits / 8);
             if (is_l1)
                 sums[r] +=
                     (Floats)((Words)(vec_load(query + i) - row * flat->terms[rows[r]].scale) &
@@ -236,8 +240,8 @@ INLINE void sum_tile(float *to, const float *query, const AnnFlat *flat, bool is
                 sums[r] = vec_fma(row, vec_load(query + i), sums[r]);
         }
     }
-#pragma GCC unroll 4
-    for (size_t r = 0; r < ROW_TILE; r++)
+#pragma GCC unroll 8
+    for (size_t r = 0; r < SCATTERED_TILE; r++)
         to[r] = vec_sum(sums[r]);
 }
 
@@ -245,20 +249,16 @@ INLINE void sum_rows(float *to, const float *query, AnnFlat flat, AnnEncoding en
                      const uint32_t *rows, size_t n_rows)
 {
     flat.encoding = encoding;
+    for (size_t first = 0, ahead = 0; first < n_rows; first += SCATTERED_TILE) {
+        uint32_t tile[2 * SCATTERED_TILE];
+        float sums[SCATTERED_TILE];
 
-    size_t head_bytes = ANN_MIN(ann_flat_row_bytes(&flat), HEAD_BYTES);
-    size_t lead = ROW_TILE + ANN_DIV_CEIL(LEAD_BYTES, head_bytes);
-
-    for (size_t first = 0, ahead = 0; first < n_rows; first += ROW_TILE) {
-        uint32_t tile[2 * ROW_TILE];
-        float sums[ROW_TILE];
-
-        for (; ahead < ANN_MIN(first + lead, n_rows); ahead++)
-            ann_prefetch_bytes(ann_flat_row(&flat, rows[ahead]), head_bytes);
-        for (size_t r = 0; r < 2 * (size_t)ROW_TILE; r++)
+        for (; ahead < ANN_MIN(first + LEAD_ROWS, n_rows); ahead++)
+            __builtin_prefetch(ann_flat_row(&flat, rows[ahead]));
+        for (size_t r = 0; r < 2 * (size_t)SCATTERED_TILE; r++)
             tile[r] = rows[ANN_MIN(first + r, n_rows - 1)];
         sum_tile(sums, query, &flat, is_l1, tile);
-        for (size_t r = 0; r < ROW_TILE && first + r < n_rows; r++)
+        for (size_t r = 0; r < SCATTERED_TILE && first + r < n_rows; r++)
             to[first + r] = sums[r];
     }
 }

@@ -55,10 +55,8 @@ static void score_pending(Walker *walker)
     const AnnGraph *graph = walker->job->graph;
     float sums[ANN_STEP_ROWS];
 
-    for (size_t i = 0; i < walker->n_pending; i++) {
+    for (size_t i = 0; i < walker->n_pending; i++)
         __builtin_prefetch(&graph->flat.terms[walker->pending[i]]);
-        __builtin_prefetch(ann_flat_row(&graph->flat, walker->pending[i]));
-    }
     walker->job->kernels->row_sums(sums, walker->query, &graph->flat,
                                    walker->scoring.score == ANN_SCORE_L1, walker->pending,
                                    walker->n_pending);
