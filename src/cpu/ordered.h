@@ -36,19 +36,25 @@ static inline uint64_t ann_lowest_limit(const AnnLowest *lowest)
     return lowest->count < lowest->capacity ? UINT64_MAX : lowest->values[lowest->count - 1];
 }
 
-/* The value is below the limit. Returns its place. */
-static inline size_t ann_lowest_insert(AnnLowest *lowest, uint64_t value)
+/* How many values are lower. */
+static inline size_t ann_lowest_place(const AnnLowest *lowest, uint64_t value)
 {
-    size_t kept = lowest->count - (lowest->count == lowest->capacity);
     size_t place = 0;
 
     /* Without branches, since none could be predicted. */
-    for (size_t left = kept + 1; left > 1; left -= left / 2)
+    for (size_t left = lowest->count + 1; left > 1; left -= left / 2)
         place += lowest->values[place + left / 2 - 1] < value ? left / 2 : 0;
+    return place;
+}
+
+/* The value is below the limit. */
+static inline void ann_lowest_insert(AnnLowest *lowest, size_t place, uint64_t value)
+{
+    size_t kept = lowest->count - (lowest->count == lowest->capacity);
+
     memmove(lowest->values + place + 1, lowest->values + place, (kept - place) * sizeof(value));
     lowest->values[place] = value;
     lowest->count = kept + 1;
-    return place;
 }
 
 #endif

@@ -6,19 +6,23 @@
 
 #define TAKEN 1
 #define QUERIES_PER_TASK 8
+/* For each edge of a row in the beam. */
+#define SEEN_PER_EDGE 4
 
 typedef struct WalkJob {
     const AnnKernels *kernels;
     const AnnGraph *graph;
     const AnnWalk *walk;
     const AnnBatch *batch;
+    uint32_t n_seen;
 } WalkJob;
 
 typedef struct Walker {
     const WalkJob *job;
     AnnScoring scoring;
     float *query;
-    uint32_t *seen;     /* a bit for each row */
+    uint32_t avoided;
+    uint32_t *seen;     /* the latest row to hash to each place; a forgotten row is scored again */
     AnnLowest beam;     /* numbered by twice the row, plus TAKEN */
     uint64_t bar;       /* higher places cannot enter it */
     size_t first_fresh; /* all of the beam before this place is taken */
@@ -50,6 +54,20 @@ static void lower_bar(Walker *walker)
     walker->bar = ANN_MIN(bar, ann_lowest_limit(beam));
 }
 
+static void offer(Walker *walker, uint64_t place)
+{
+    AnnLowest *beam = &walker->beam;
+    size_t position = ann_lowest_place(beam, place);
+
+    /* The bar only falls, so a row that is scored again can pass it only while in the beam. */
+    if (row_of(place) == walker->avoided ||
+        (position < beam->count && row_of(beam->values[position]) == row_of(place)))
+        return;
+    ann_lowest_insert(beam, position, place);
+    lower_bar(walker);
+    walker->first_fresh = ANN_MIN(walker->first_fresh, position);
+}
+
 static void score_pending(Walker *walker)
 {
     const AnnGraph *graph = walker->job->graph;
@@ -65,29 +83,28 @@ static void score_pending(Walker *walker)
         AnnHit hit = ann_flat_hit(walker->scoring, sums[i], graph->flat.terms[row], row);
         uint64_t place = ann_ordered(hit.key, 2 * row);
 
-        if (place <= walker->bar) {
-            size_t position = ann_lowest_insert(&walker->beam, place);
-
-            lower_bar(walker);
-            walker->first_fresh = ANN_MIN(walker->first_fresh, position);
-        }
+        if (place <= walker->bar)
+            offer(walker, place);
     }
     walker->n_pending = 0;
 }
 
 static void visit(Walker *walker, const uint32_t *rows, size_t n_rows)
 {
-    const AnnFlat *flat = &walker->job->graph->flat;
+    uint32_t end_row = walker->job->graph->flat.n_rows;
+    uint64_t n_seen = walker->job->n_seen;
 
     for (size_t i = 0; i < n_rows; i++) {
         uint32_t row = rows[i];
+        uint32_t hash = row * 0x9E3779B1U;
+        uint32_t *seen = &walker->seen[hash * n_seen >> 32];
 
-        if (row >= flat->n_rows)
+        if (row >= end_row)
             continue;
         /* Without a branch, since none could be predicted. */
         walker->pending[walker->n_pending] = row;
-        walker->n_pending += ~walker->seen[row / 32] >> row % 32 & 1;
-        walker->seen[row / 32] |= 1U << row % 32;
+        walker->n_pending += *seen != row;
+        *seen = row;
         if (walker->n_pending == ANN_STEP_ROWS)
             score_pending(walker);
     }
@@ -158,11 +175,6 @@ static void write_hits(const Walker *walker, AnnHit *hits)
         hits[count++] = (AnnHit){INFINITY, INFINITY, ANN_NO_ROW};
 }
 
-static size_t seen_bytes(const AnnGraph *graph)
-{
-    return ANN_DIV_CEIL((size_t)graph->flat.n_rows, 32) * sizeof(uint32_t);
-}
-
 static void walk_query(const WalkJob *job, size_t query, char *scratch)
 {
     const AnnFlat *flat = &job->graph->flat;
@@ -171,10 +183,9 @@ static void walk_query(const WalkJob *job, size_t query, char *scratch)
 
     walker.query = ann_cpu_take(&scratch, ann_flat_width(flat) * sizeof(float));
     walker.beam.values = ann_cpu_take(&scratch, walker.beam.capacity * sizeof(uint64_t));
-    walker.seen = memset(scratch, 0, seen_bytes(job->graph));
+    walker.seen = memset(scratch, 0xFF, job->n_seen * sizeof(uint32_t));
     walker.scoring = ann_cpu_prepare_query(walker.query, flat, job->batch, query);
-    if (avoided)
-        walker.seen[avoided[query] / 32] |= 1U << avoided[query] % 32;
+    walker.avoided = avoided ? avoided[query] : ANN_NO_ROW;
     enter(&walker);
     for (uint32_t left = ann_walk_steps(job->walk); left > 0 && step(&walker); left--) {
     }
@@ -193,9 +204,10 @@ static void walk_queries(const void *context, size_t task, void *scratch)
 AnnStatus ann_cpu_graph_search(AnnQueue *queue, const AnnGraph *graph, const AnnWalk *walk,
                                const AnnBatch *batch)
 {
-    WalkJob job = {ann_cpu_kernels(queue), graph, walk, batch};
+    WalkJob job = {ann_cpu_kernels(queue), graph, walk, batch,
+                   SEEN_PER_EDGE * walk->beam * graph->degree};
     size_t scratch_bytes = ann_flat_width(&graph->flat) * sizeof(float) +
-                           ann_walk_most(walk) * sizeof(uint64_t) + seen_bytes(graph);
+                           ann_walk_most(walk) * sizeof(uint64_t) + job.n_seen * sizeof(uint32_t);
 
     return ann_cpu_run(queue, (AnnLoop){.run = walk_queries,
                                         .job = &job,
