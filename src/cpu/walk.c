@@ -72,15 +72,17 @@ static void score_pending(Walker *walker)
 {
     const AnnGraph *graph = walker->job->graph;
     float sums[ANN_STEP_ROWS];
+    AnnFlatTerms terms[ANN_STEP_ROWS];
 
-    for (size_t i = 0; i < walker->n_pending; i++)
-        __builtin_prefetch(&graph->flat.terms[walker->pending[i]]);
     walker->job->kernels->row_sums(sums, walker->query, &graph->flat,
                                    walker->scoring.score == ANN_SCORE_L1, walker->pending,
                                    walker->n_pending);
+    /* In a loop of their own the cache misses overlap, which prefetching them did not achieve. */
+    for (size_t i = 0; i < walker->n_pending; i++)
+        terms[i] = graph->flat.terms[walker->pending[i]];
     for (size_t i = 0; i < walker->n_pending; i++) {
         uint32_t row = walker->pending[i];
-        AnnHit hit = ann_flat_hit(walker->scoring, sums[i], graph->flat.terms[row], row);
+        AnnHit hit = ann_flat_hit(walker->scoring, sums[i], terms[i], row);
         uint64_t place = ann_ordered(hit.key, 2 * row);
 
         if (place <= walker->bar)
