@@ -224,10 +224,11 @@ INLINE void sum_tile(float *to, const float *query, const AnnFlat *flat, bool is
     for (size_t i = 0; i < width; i += LANES) {
         size_t ahead = ANN_MIN(i * code_bits / 8 + ANN_CACHE_LINE_BYTES, width * code_bits / 8 - 1);
 
-        if (i * code_bits / 8 % ANN_CACHE_LINE_BYTES == 0)
+        if (i * code_bits / 8 % ANN_CACHE_LINE_BYTES == 0) {
 #pragma GCC unroll 8
             for (size_t r = 0; r < SCATTERED_TILE; r++)
                 __builtin_prefetch(codes[SCATTERED_TILE + r] + ahead);
+        }
 #pragma GCC unroll 8
         for (size_t r = 0; r < SCATTERED_TILE; r++) {
             Floats row = load_codes(flat->encoding, codes[r], i);
