@@ -3,8 +3,10 @@
 
 #include "cpu/cpu.h"
 
-/* Each task clears a byte for every row, so tasks grow with the table. */
-#define PRUNE_TASKS 512
+#define PRUNE_TASK_ROWS 256
+/* A byte for each hash stays in the nearest cache, where one for each row would not. */
+#define HASH_BITS 14
+#define FIRST_MULTIPLIER 0x9E3779B5U
 #define LISTS_AHEAD 8
 /* A cache line of each row serves this many columns. */
 #define COLUMN_TILE 16
@@ -47,6 +49,41 @@ typedef struct PruneJob {
     size_t n_rows;
 } PruneJob;
 
+/* One row's edge numbers, by their ends. Edge 0 can have no detour, so 0 also means none. */
+typedef struct Numbering {
+    const uint32_t *ends;
+    uint32_t multiplier; /* under which no two ends have the same hash */
+    uint8_t numbers[1 << HASH_BITS];
+} Numbering;
+
+static uint32_t hash_end(uint32_t multiplier, uint32_t end)
+{
+    return end * multiplier >> (32 - HASH_BITS);
+}
+
+static void clear_numbers(Numbering *numbering, size_t count)
+{
+    for (size_t j = 1; j < count; j++)
+        numbering->numbers[hash_end(numbering->multiplier, numbering->ends[j])] = 0;
+}
+
+/* Leaves the numbering clear if two ends collide. */
+static bool try_to_number(Numbering *numbering, size_t count)
+{
+    const uint32_t *ends = numbering->ends;
+
+    for (size_t j = 1; j < count; j++) {
+        uint8_t *number = &numbering->numbers[hash_end(numbering->multiplier, ends[j])];
+
+        if (*number != 0 && ends[*number] != ends[j]) {
+            clear_numbers(numbering, j);
+            return false;
+        }
+        *number = (uint8_t)j;
+    }
+    return true;
+}
+
 static size_t count_edges(const uint32_t *edges, size_t k)
 {
     while (k > 0 && edges[k - 1] == ANN_NO_ROW)
@@ -55,8 +92,8 @@ static size_t count_edges(const uint32_t *edges, size_t k)
 }
 
 /* Counts those through edge i, whose end has the given edges of its own. */
-static void add_detours(uint32_t *detours, const uint8_t *numbers, size_t i, const uint32_t *onward,
-                        size_t n_onward)
+static void add_detours(uint32_t *detours, const Numbering *numbering, size_t i,
+                        const uint32_t *onward, size_t n_onward)
 {
     for (size_t first = 0; first < n_onward; first += 64) {
         size_t count = ANN_MIN(n_onward - first, 64);
@@ -67,7 +104,7 @@ static void add_detours(uint32_t *detours, const uint8_t *numbers, size_t i, con
         /* In separate loops, so that the lookups overlap and the comparisons vectorise. */
 #pragma GCC unroll 8
         for (size_t r = 0; r < count; r++)
-            ends[r] = numbers[onward[first + r]];
+            ends[r] = numbering->numbers[hash_end(numbering->multiplier, onward[first + r])];
         for (uint8_t r = 0; r < 64; r++)
             are_later[r] = (ends[r] > (uint8_t)i) & (ends[r] > (uint8_t)(first + r));
         for (size_t r = 0; r < 64; r += 8) {
@@ -77,29 +114,32 @@ static void add_detours(uint32_t *detours, const uint8_t *numbers, size_t i, con
             memcpy(&bytes, are_later + r, sizeof(bytes));
             found |= le64toh(bytes) * 0x0102040810204080 >> 56 << r;
         }
-        for (; found; found &= found - 1)
-            detours[ends[__builtin_ctzll(found)]]++;
+        for (; found; found &= found - 1) {
+            size_t r = __builtin_ctzll(found);
+
+            detours[ends[r]] += numbering->ends[ends[r]] == onward[first + r];
+        }
     }
 }
 
-/* numbers is zero for every row on entry and on return. Edge 0 can have no detour anyway. */
+/* The numbering is clear on entry and on return. */
 static void count_detours(const PruneJob *job, uint32_t *detours, const uint32_t *own, size_t count,
-                          uint8_t *numbers)
+                          Numbering *numbering)
 {
-    for (size_t j = 0; j < count; j++)
-        numbers[own[j]] = (uint8_t)j;
+    numbering->ends = own;
+    while (!try_to_number(numbering, count))
+        numbering->multiplier *= FIRST_MULTIPLIER;
     for (size_t i = 0, ahead = 0; i < count; i++) {
         const uint32_t *onward = job->nearest + own[i] * job->k;
 
         for (; ahead < ANN_MIN(i + LISTS_AHEAD, count); ahead++)
             ann_prefetch_bytes(job->nearest + own[ahead] * job->k, job->k * sizeof(uint32_t));
-        add_detours(detours, numbers, i, onward, count_edges(onward, job->k));
+        add_detours(detours, numbering, i, onward, count_edges(onward, job->k));
     }
-    for (size_t j = 0; j < count; j++)
-        numbers[own[j]] = 0;
+    clear_numbers(numbering, count);
 }
 
-static void prune_row(const PruneJob *job, size_t row, uint8_t *numbers)
+static void prune_row(const PruneJob *job, size_t row, Numbering *numbering)
 {
     const uint32_t *own = job->nearest + row * job->k;
     size_t count = count_edges(own, job->k);
@@ -107,7 +147,7 @@ static void prune_row(const PruneJob *job, size_t row, uint8_t *numbers)
     uint32_t places[ANN_MAX_NEIGHBOURS + 1] = {};
     uint32_t *edges = memset(job->edges + row * job->degree, 0xFF, job->degree * sizeof(uint32_t));
 
-    count_detours(job, detours, own, count, numbers);
+    count_detours(job, detours, own, count, numbering);
     for (size_t j = 0; j < count; j++)
         places[detours[j] + 1]++;
     for (size_t j = 1; j < count; j++)
@@ -120,14 +160,14 @@ static void prune_row(const PruneJob *job, size_t row, uint8_t *numbers)
     }
 }
 
-static void prune_rows(const void *context, size_t task, void *scratch)
+static void prune_rows(const void *context, size_t task, void *)
 {
     const PruneJob *job = context;
+    Numbering numbering = {.multiplier = FIRST_MULTIPLIER};
 
-    memset(scratch, 0, job->n_rows);
-    for (size_t row = task * job->n_rows / PRUNE_TASKS;
-         row < (task + 1) * job->n_rows / PRUNE_TASKS; row++)
-        prune_row(job, row, scratch);
+    for (size_t row = task * PRUNE_TASK_ROWS;
+         row < ANN_MIN((task + 1) * PRUNE_TASK_ROWS, job->n_rows); row++)
+        prune_row(job, row, &numbering);
 }
 
 void ann_cpu_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint32_t *nearest,
@@ -135,9 +175,9 @@ void ann_cpu_prune(AnnQueue *queue, uint32_t *edges, uint32_t degree, const uint
 {
     PruneJob job = {edges, nearest, degree, k, n_rows};
 
-    ann_cpu_run(
-        queue,
-        (AnnLoop){.run = prune_rows, .job = &job, .n_tasks = PRUNE_TASKS, .scratch_bytes = n_rows});
+    ann_cpu_run(queue, (AnnLoop){.run = prune_rows,
+                                 .job = &job,
+                                 .n_tasks = ANN_DIV_CEIL(job.n_rows, PRUNE_TASK_ROWS)});
 }
 
 typedef struct JoinJob {

@@ -138,17 +138,21 @@ static const TableCase table_cases[] = {
     {"usual", 700, 64, 700, 32},
     {"ample room", 300, 37, 900, 37},
     {"widest", 400, ANN_MAX_NEIGHBOURS, 300, ANN_MAX_DEGREE},
+    {"more rows than hashes", 20000, 96, 500, 48},
 };
 
 /* Rows of distinct labels, some cut short. With as many labels as rows, none has its own number. */
 static uint32_t *random_table(uint32_t n_rows, uint32_t width, uint32_t n_labels)
 {
     uint32_t *table = host_array((size_t)n_rows * width, sizeof(uint32_t));
+    const uint32_t *labels = nullptr;
 
     for (size_t row = 0; row < n_rows; row++) {
-        const uint32_t *labels = shuffled_numbers(n_labels - 1);
         uint32_t count = row % 7 == 0 ? random_below(width) : width;
 
+        /* A shuffle for every row of a long table would take too long. */
+        if (row % ANN_DIV_CEIL(n_rows, 1000) == 0)
+            labels = shuffled_numbers(n_labels - 1);
         for (size_t j = 0; j < width; j++)
             table[row * width + j] = j < count ? (row + 1 + labels[j]) % n_labels : ANN_NO_ROW;
     }
