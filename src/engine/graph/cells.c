@@ -10,8 +10,11 @@
 #define TRAINING_ROWS_PER_CELL 24
 #define KMEANS_ITERS 4
 /* Targets in a typical cell, for each square root of the rows. A GPU can afford a better graph. */
-#define CPU_TARGETS 14
 #define GPU_TARGETS 24
+#define CPU_TARGETS 14
+/* Beyond a million rows, more would slow a CPU's build far more than they speed up its searches. */
+#define CPU_AMPLE_TARGETS 14000
+#define CPU_LEAST_TARGETS 8
 /* No cell has more targets than this many typical ones, whatever the data. */
 #define TARGET_SPREAD 3
 
@@ -93,12 +96,20 @@ static AnnFlat make_centroids(AnnScope *scope, AnnGraphBuild *build)
                           build->shape->n_cells, build->space.encoding);
 }
 
+static double afford_targets(const AnnDevice *device, double n_rows)
+{
+    double root = sqrt(n_rows);
+
+    if (device->is_gpu)
+        return GPU_TARGETS * root;
+    return fmax(fmin(CPU_TARGETS * root, CPU_AMPLE_TARGETS), CPU_LEAST_TARGETS * root);
+}
+
 static uint32_t choose_fanout(const AnnGraphBuild *build)
 {
     double n_rows = build->space.n_rows;
     double n_targets =
-        fmax((build->queue->device->is_gpu ? GPU_TARGETS : CPU_TARGETS) * sqrt(n_rows),
-             8.0 * build->shape->intermediate_degree);
+        fmax(afford_targets(build->queue->device, n_rows), 8.0 * build->shape->intermediate_degree);
     double most = fmin(fmin(ANN_MAX_FANOUT, build->shape->n_cells), UINT32_MAX / n_rows);
 
     return (uint32_t)fmin(ceil(n_targets * build->shape->n_cells / n_rows), most);
