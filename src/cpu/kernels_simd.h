@@ -246,6 +246,14 @@ INLINE void sum_tile(float *to, const float *query, const AnnFlat *flat, bool is
         to[r] = vec_sum(sums[r]);
 }
 
+/* Fetches the first line of the rows from *ahead on, until it leads the given place. */
+INLINE void lead_rows(const AnnFlat *flat, const uint32_t *rows, size_t n_rows, size_t place,
+                      size_t *ahead)
+{
+    for (; *ahead < ANN_MIN(place + LEAD_ROWS, n_rows); ++*ahead)
+        __builtin_prefetch(ann_flat_row(flat, rows[*ahead]));
+}
+
 INLINE void sum_rows(float *to, const float *query, AnnFlat flat, AnnEncoding encoding, bool is_l1,
                      const uint32_t *rows, size_t n_rows)
 {
@@ -254,8 +262,7 @@ INLINE void sum_rows(float *to, const float *query, AnnFlat flat, AnnEncoding en
         uint32_t tile[2 * SCATTERED_TILE];
         float sums[SCATTERED_TILE];
 
-        for (; ahead < ANN_MIN(first + LEAD_ROWS, n_rows); ahead++)
-            __builtin_prefetch(ann_flat_row(&flat, rows[ahead]));
+        lead_rows(&flat, rows, n_rows, first, &ahead);
         for (size_t r = 0; r < 2 * (size_t)SCATTERED_TILE; r++)
             tile[r] = rows[ANN_MIN(first + r, n_rows - 1)];
         sum_tile(sums, query, &flat, is_l1, tile);
@@ -264,12 +271,20 @@ INLINE void sum_rows(float *to, const float *query, AnnFlat flat, AnnEncoding en
     }
 }
 
+INLINE void count_rows(float *to, const float *query, AnnFlat flat, const uint32_t *rows,
+                       size_t n_rows)
+{
+    for (size_t i = 0, ahead = 0; i < n_rows; i++) {
+        lead_rows(&flat, rows, n_rows, i, &ahead);
+        to[i] = ann_common_bits(query, ann_flat_row(&flat, rows[i]), ann_flat_row_bytes(&flat));
+    }
+}
+
 TARGET static void row_sums(float *to, const float *query, const AnnFlat *flat, bool is_l1,
                             const uint32_t *rows, size_t n_rows)
 {
     if (flat->encoding == ANN_ENCODING_BITS)
-        for (size_t i = 0; i < n_rows; i++)
-            to[i] = ann_common_bits(query, ann_flat_row(flat, rows[i]), ann_flat_row_bytes(flat));
+        count_rows(to, query, *flat, rows, n_rows);
     else if (flat->encoding == ANN_ENCODING_SIGNS)
         sum_rows(to, query, *flat, ANN_ENCODING_SIGNS, false, rows, n_rows);
     else if (flat->encoding == ANN_ENCODING_BYTES && is_l1)
