@@ -9,6 +9,7 @@
 #define LANES 8
 #define QUERY_TILE 2
 #define STRIP_TILE 4
+#define BYTES_GROUPS 4
 
 typedef __m256 Floats;
 typedef uint32_t Words __attribute__((vector_size(32)));
@@ -137,22 +138,33 @@ TARGET static void round_to_bytes(uint8_t *to, const uint16_t *from, float facto
     }
 }
 
-INLINE Shorts look_up_bytes(const uint8_t *table, __m256i codes)
+/* Broadcasting a row of the table is as slow as a shuffle, so it serves several groups. */
+INLINE void look_up_bytes(Shorts to[BYTES_GROUPS], const uint8_t *table,
+                          const __m256i codes[BYTES_GROUPS])
 {
-    Bytes places = (Bytes)codes & 127;
-    __m256i found[2] = {};
+    Bytes places[BYTES_GROUPS];
+    __m256i found[BYTES_GROUPS][2] = {};
 
-#pragma GCC unroll 8
-    for (size_t i = 0; i < 128; i += 16, places -= 16)
-        for (size_t half = 0; half < 2; half++)
-            found[half] ^= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(
-                                                   (const void *)(table + half * 128 + i))),
-                                               (__m256i)places);
-    return (Shorts)_mm256_blendv_epi8(found[0], found[1], codes);
+    for (size_t g = 0; g < BYTES_GROUPS; g++)
+        places[g] = (Bytes)codes[g] & 127;
+#pragma GCC unroll 2
+    for (size_t i = 0; i < 128; i += 16) {
+        for (size_t half = 0; half < 2; half++) {
+            __m256i row = _mm256_broadcastsi128_si256(
+                _mm_loadu_si128((const void *)(table + half * 128 + i)));
+
+            for (size_t g = 0; g < BYTES_GROUPS; g++)
+                found[g][half] ^= _mm256_shuffle_epi8(row, (__m256i)places[g]);
+        }
+        for (size_t g = 0; g < BYTES_GROUPS; g++)
+            places[g] -= 16;
+    }
+    for (size_t g = 0; g < BYTES_GROUPS; g++)
+        to[g] = (Shorts)_mm256_blendv_epi8(found[g][0], found[g][1], codes[g]);
 }
 
 /* A vector for each subspace of a word. Row 8a + 4b + c goes to byte 16b + 4a + c. */
-INLINE void split_words(__m256i codes[4], const uint32_t *words)
+INLINE void split_words(__m256i codes[4][BYTES_GROUPS], size_t group, const uint32_t *words)
 {
     const Words by_subspace = {0x0C080400, 0x0D090501, 0x0E0A0602, 0x0F0B0703,
                                0x0C080400, 0x0D090501, 0x0E0A0602, 0x0F0B0703};
@@ -167,35 +179,44 @@ INLINE void split_words(__m256i codes[4], const uint32_t *words)
         {_mm256_unpackhi_epi32(rows[0], rows[1]), _mm256_unpackhi_epi32(rows[2], rows[3])}};
 
     for (size_t i = 0; i < 2; i++) {
-        codes[2 * i] = _mm256_unpacklo_epi64(pairs[i][0], pairs[i][1]);
-        codes[2 * i + 1] = _mm256_unpackhi_epi64(pairs[i][0], pairs[i][1]);
+        codes[2 * i][group] = _mm256_unpacklo_epi64(pairs[i][0], pairs[i][1]);
+        codes[2 * i + 1][group] = _mm256_unpackhi_epi64(pairs[i][0], pairs[i][1]);
     }
 }
 
 /* One sum is of whole 16-bit lanes and one of their high bytes, to save masking the low ones. */
+INLINE void add_word(Shorts *wholes, Shorts *highs, const AnnCodeTile *tile, size_t first,
+                     const uint8_t *tables, size_t word)
+{
+    __m256i codes[4][BYTES_GROUPS];
+
+    for (size_t g = 0; g < BYTES_GROUPS; g++) {
+        split_words(codes, g, tile->groups[first + g] + word * ANN_PQ_GROUP_ROWS);
+        __builtin_prefetch(tile->next_groups[first + g] + word * ANN_PQ_GROUP_ROWS);
+        __builtin_prefetch(tile->next_groups[first + g] + word * ANN_PQ_GROUP_ROWS +
+                           ANN_PQ_GROUP_ROWS / 2);
+    }
+#pragma GCC unroll 1
+    for (size_t s = 0; s < 4; s++) {
+        Shorts found[BYTES_GROUPS];
+
+        look_up_bytes(found, tables + (4 * word + s) * 256, codes[s]);
+        for (size_t g = 0; g < BYTES_GROUPS; g++) {
+            wholes[first + g] += found[g];
+            highs[first + g] += found[g] >> 8;
+        }
+    }
+}
+
 TARGET static void sum_bytes(uint16_t to[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS],
                              const AnnCodeTile *tile, const uint8_t *tables, size_t first_word,
                              size_t end_word)
 {
     Shorts wholes[ANN_TILE_GROUPS] = {}, highs[ANN_TILE_GROUPS] = {};
 
-    for (size_t word = first_word; word < end_word; word++) {
-        for (size_t g = 0; g < tile->n_groups; g++) {
-            __m256i codes[4];
-
-            split_words(codes, tile->groups[g] + word * ANN_PQ_GROUP_ROWS);
-            __builtin_prefetch(tile->next_groups[g] + word * ANN_PQ_GROUP_ROWS);
-            __builtin_prefetch(tile->next_groups[g] + word * ANN_PQ_GROUP_ROWS +
-                               ANN_PQ_GROUP_ROWS / 2);
-#pragma GCC unroll 1
-            for (size_t s = 0; s < 4; s++) {
-                Shorts found = look_up_bytes(tables + (4 * word + s) * 256, codes[s]);
-
-                wholes[g] += found;
-                highs[g] += found >> 8;
-            }
-        }
-    }
+    for (size_t word = first_word; word < end_word; word++)
+        for (size_t first = 0; first < tile->n_groups; first += BYTES_GROUPS)
+            add_word(wholes, highs, tile, first, tables, word);
     for (size_t g = 0; g < ANN_TILE_GROUPS; g++) {
         Shorts lows = wholes[g] - (highs[g] << 8);
         Shorts first = __builtin_shufflevector(lows, highs[g], 0, 16, 1, 17, 8, 24, 9, 25, 2, 18, 3,
