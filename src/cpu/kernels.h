@@ -105,10 +105,12 @@ typedef struct AnnKernels {
     /* Makes a table of halves, scaled to fit. Returns the unit, which a half of 1 stands for. */
     float (*narrow_scaled)(uint16_t *to, const float *from);
     /*
-     * Like scan_halves, with entries of unit * (tables[s] - ANN_BYTE_ZERO). There is a table for
-     * every byte of a row's words. NULL where it would be no faster.
+     * Like scan_halves, with entries of units[s / 4] * (tables[s] - ANN_BYTE_ZERO). There is a
+     * table for every byte of a row's words. It is fastest where neighbouring units are equal. NULL
+     * where it would be no faster.
      */
-    void (*scan_bytes)(float *sums, const AnnCodeTile *tile, const uint8_t *tables, float unit);
+    void (*scan_bytes)(float *sums, const AnnCodeTile *tile, const uint8_t *tables,
+                       const float *units);
     /*
      * Makes one of its tables, in a form of its own, from halves that the factor brings within
      * ANN_BYTE_PEAK. The first entry is always as it is.

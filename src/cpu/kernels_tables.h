@@ -18,20 +18,23 @@ TARGET static float narrow_scaled(uint16_t *to, const float *from)
     return unit;
 }
 
-TARGET static void scan_bytes(float *to, const AnnCodeTile *tile, const uint8_t *tables, float unit)
+TARGET static void scan_bytes(float *restrict to, const AnnCodeTile *tile, const uint8_t *tables,
+                              const float *units)
 {
     size_t n_words = ann_pq_words(tile->pq_dim, 8);
-    int32_t totals[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS] = {};
 
-    for (size_t first = 0; first < n_words; first += SHORT_SUM_WORDS) {
+    memset(to, 0, sizeof(float) * ANN_TILE_GROUPS * ANN_PQ_GROUP_ROWS);
+    for (size_t first = 0, end = 0; first < n_words; first = end) {
         uint16_t shorts[ANN_TILE_GROUPS][ANN_PQ_GROUP_ROWS];
 
-        sum_bytes(shorts, tile, tables, first, ANN_MIN(first + SHORT_SUM_WORDS, n_words));
+        while (end < ANN_MIN(first + SHORT_SUM_WORDS, n_words) && units[end] == units[first])
+            end++;
+        sum_bytes(shorts, tile, tables, first, end);
+
+        int32_t zero = (int32_t)(end - first) * 4 * ANN_BYTE_ZERO;
+
         for (size_t g = 0; g < ANN_TILE_GROUPS; g++)
             for (size_t r = 0; r < ANN_PQ_GROUP_ROWS; r++)
-                totals[g][r] += shorts[g][r];
+                to[g * ANN_PQ_GROUP_ROWS + r] += units[first] * (float)(shorts[g][r] - zero);
     }
-    for (size_t g = 0; g < ANN_TILE_GROUPS; g++)
-        for (size_t r = 0; r < ANN_PQ_GROUP_ROWS; r++)
-            *to++ = unit * (float)(totals[g][r] - (int32_t)n_words * 4 * ANN_BYTE_ZERO);
 }

@@ -21,8 +21,12 @@
 /* A screen rules out too little where one row in so many is wanted. */
 #define SCREENED_SHARE 8
 /* Tables of bytes pay once they serve so many rows, and so many for each that is wanted. */
-#define BYTE_SCREEN_ROWS 4096
-#define BYTE_SCREEN_SHARE 64
+#define BYTE_SCREEN_ROWS 512
+#define BYTE_SCREEN_SHARE 8
+/* It takes so many times more where they replace halves, not floats. */
+#define HALVES_HANDICAP 8
+/* A change of unit takes time, so it waits until the new one is so many times finer. */
+#define BYTE_UNIT_STEP 3
 #define MAX_CODEWORDS (1 << ANN_MAX_PQ_BITS)
 
 /* The rows that a group, or a single place, has of one list. */
@@ -40,7 +44,8 @@ struct AnnPqScan {
     float *units;
     float screen_margin; /* how much a sum of halves may fall short */
     uint8_t *byte_tables;
-    float byte_unit; /* 0 while there is no screen of bytes */
+    float *byte_units;
+    float byte_margin; /* and one of bytes, besides; 0 while there is no such screen */
     AnnBest best;
     size_t n_groups;
     Piece groups[2 * ANN_TILE_GROUPS]; /* a tile, and the next for prefetching */
@@ -64,13 +69,15 @@ size_t ann_pq_scan_bytes(const AnnIvfPq *index, const AnnBatch *batch)
     return ANN_ROUND_UP(sizeof(AnnPqScan), 64) +
            LISTED_ROWS * ann_pq_words(index->pq_dim, index->pq_bits) * sizeof(uint32_t) +
            count_entries(index) * (sizeof(float) + sizeof(uint16_t)) + byte_tables_bytes(index) +
-           ann_best_bytes(ANN_MIN(batch->k, index->n_rows)) + index->pq_dim * sizeof(float);
+           ann_best_bytes(ANN_MIN(batch->k, index->n_rows)) + 2 * sizeof(float) * index->pq_dim;
 }
 
 static bool suits_bytes(const AnnPqScan *scan, size_t n_rows)
 {
-    return scan->query.kernels->scan_bytes &&
-           n_rows >= BYTE_SCREEN_ROWS + BYTE_SCREEN_SHARE * scan->best.k;
+    const AnnKernels *kernels = scan->query.kernels;
+    size_t least = BYTE_SCREEN_ROWS + BYTE_SCREEN_SHARE * scan->best.k;
+
+    return kernels->scan_bytes && n_rows >= least * (kernels->scan_halves ? HALVES_HANDICAP : 1);
 }
 
 static AnnPqScan *place_scan(const AnnPqQuery *query, char *scratch)
@@ -89,6 +96,7 @@ static AnnPqScan *place_scan(const AnnPqQuery *query, char *scratch)
     scan->byte_tables = ann_cpu_take(&scratch, byte_tables_bytes(index));
     scan->best = ann_best_start(ann_cpu_take(&scratch, ann_best_bytes(k)), k);
     scan->units = ann_cpu_take(&scratch, index->pq_dim * sizeof(float));
+    scan->byte_units = ann_cpu_take(&scratch, scan->n_words * sizeof(float));
     if (!(query->kernels->scan_halves || suits_bytes(scan, query->n_rows)) || index->pq_bits != 8 ||
         (exact ? k > index->n_rows / SCREENED_SHARE : query->probe->lut_dtype == ANN_DTYPE_FP32))
         scan->half_tables = nullptr;
@@ -122,22 +130,41 @@ static void fill_tables(AnnPqScan *scan, size_t list)
     scan->screen_margin = peaks * (0x1p-10F + 2 * ann_sum_error(index->pq_dim));
 }
 
-/* Bytes are added up as integers, so all subspaces share one unit. */
+/*
+ * Bytes are added up as integers, so a run of words shares a unit. The rotation puts the widest
+ * axes first, and their unit would be far too coarse for the rest.
+ */
+static void choose_byte_units(AnnPqScan *scan)
+{
+    float *units = scan->byte_units;
+    float largest = 0;
+
+    for (size_t s = scan->query.index->pq_dim; s-- > 0;) {
+        largest = ANN_MAX(largest, scan->units[s]);
+        units[s / 4] = largest * ANN_SCALED_PEAK / ANN_BYTE_PEAK;
+    }
+    for (size_t w = 1; w < scan->n_words; w++)
+        if (units[w] * BYTE_UNIT_STEP > units[w - 1])
+            units[w] = units[w - 1];
+}
+
 static void fill_byte_tables(AnnPqScan *scan, size_t n_rows)
 {
     const AnnIvfPq *index = scan->query.index;
-    float largest = 0;
 
-    scan->byte_unit = 0;
+    scan->byte_margin = 0;
     if (!scan->half_tables || !suits_bytes(scan, n_rows))
         return;
-    for (size_t s = 0; s < index->pq_dim; s++)
-        largest = ANN_MAX(largest, scan->units[s]);
-    scan->byte_unit = largest * ANN_SCALED_PEAK / ANN_BYTE_PEAK;
-    for (size_t s = 0; s < index->pq_dim; s++)
+    choose_byte_units(scan);
+    for (size_t s = 0; s < index->pq_dim; s++) {
+        float unit = scan->byte_units[s / 4];
+
         scan->query.kernels->round_to_bytes(scan->byte_tables + s * MAX_CODEWORDS,
                                             scan->half_tables + s * MAX_CODEWORDS,
-                                            scan->units[s] / scan->byte_unit);
+                                            scan->units[s] / unit);
+        /* An entry is rounded by half a unit, and the float32 steps add a little. */
+        scan->byte_margin += 0.502F * unit;
+    }
     memset(scan->byte_tables + count_entries(index), ANN_BYTE_ZERO,
            byte_tables_bytes(index) - count_entries(index));
 }
@@ -261,13 +288,12 @@ static bool screen_by_bytes(AnnPqScan *scan, const AnnCodeTile *tile)
     alignas(64) float sums[TILE_ROWS];
     Piece close[ANN_TILE_GROUPS];
 
-    if (scan->byte_unit == 0)
+    if (scan->byte_margin == 0 || scan->best.limit == INFINITY)
         return false;
 
-    /* Each entry is rounded by half a unit, and the float32 steps before that add a little. */
-    float margin = scan->screen_margin + 0.501F * scan->byte_unit * (float)tile->pq_dim;
+    float margin = scan->screen_margin + scan->byte_margin;
 
-    scan->query.kernels->scan_bytes(sums, tile, scan->byte_tables, scan->byte_unit);
+    scan->query.kernels->scan_bytes(sums, tile, scan->byte_tables, scan->byte_units);
     if (find_close(scan, close, sums, tile->n_groups, margin) > tile->n_groups * SPARSE_ROWS)
         return false;
     for (size_t g = 0; g < tile->n_groups; g++)

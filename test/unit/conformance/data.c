@@ -56,6 +56,8 @@ static void fill_row(float *row, Data data, size_t width)
                      (data == DATA_NEAR_TIES ? 0x1p-16F * random_value() : 0);
         else if (data == DATA_UNEVEN)
             row[i] = ldexpf(scale * random_value(), -(int)(i * 7 % 30));
+        else if (data == DATA_FADING)
+            row[i] = random_value() / (float)(i + 1);
         else
             row[i] = scale * random_value() + (data == DATA_OFFSET ? 30.0F : 0.0F);
 }

@@ -57,6 +57,7 @@ static const PqCase cases[] = {
     {"long scan, huge", {6000, 8, 4, 4, 8, 8, SUBSPACE, DATA_HUGE}, 3, 5, 4, 0, 0},
     {"long scan, vanishing", {6000, 8, 4, 4, 8, 8, SUBSPACE, DATA_VANISHING}, 3, 5, 4, 0, 0},
     {"long scan, near ties", {9000, 4, 1, 2, 8, 0, SUBSPACE, DATA_NEAR_TIES}, 9, 3, 1, 0, 0},
+    {"long scan, fading", {6000, 90, 2, 45, 8, 0, SUBSPACE, DATA_FADING}, 9, 10, 2, 10, 0},
     {"all dead", {6000, 8, 20, 4, 4, 8, SUBSPACE, DATA_NORMAL}, 3, 40, 12, 100, 0},
     {"tiny", {600, 24, 10, 12, 6, 24, SUBSPACE, DATA_TINY}, 4, 600, 4, 0, 0},
     {"vanishing", {200, 8, 10, 4, 4, 8, SUBSPACE, DATA_VANISHING}, 4, 200, 10, 0, 0},

@@ -60,6 +60,7 @@ typedef enum Data {
     DATA_OFFSET,    /* far from the origin, so scores cancel */
     DATA_TIES,      /* copies of a few vectors of small integers, whose sums are exact */
     DATA_NEAR_TIES, /* the same, moved by less than halves can tell */
+    DATA_FADING,    /* values shrink along a row, as they do on principal axes */
 } Data;
 
 void seed_random(const char *name);
